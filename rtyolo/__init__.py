@@ -15,9 +15,9 @@ from rtyolo.errors import (
 )
 
 if TYPE_CHECKING:
+    from rtyolo.api.stream import Stream, run, stream
     from rtyolo.detect.detector import Detector
     from rtyolo.detections import Detection, Detections
-    from rtyolo.pipeline.stream import Stream, run, stream
     from rtyolo.regions import Line, Zone
     from rtyolo.results import Event, Result
     from rtyolo.sources.source import Source
@@ -52,7 +52,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "detect.detector": ("Detector",),
     "detections": ("Detection", "Detections"),
-    "pipeline.stream": ("Stream", "run", "stream"),
+    "api.stream": ("Stream", "run", "stream"),
     "regions": ("Line", "Zone"),
     "results": ("Event", "Result"),
     "sources.source": ("Source",),

@@ -1,4 +1,4 @@
-"""A site's TOML file: named cameras over shared defaults. The keys are those of rtyolo.options."""
+"""A site's TOML file: named cameras over shared defaults. The keys are those of rtyolo.settings.options."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rtyolo import values
 from rtyolo.errors import ModelError, OptionError, SourceError, UsageError
 from rtyolo.models.text import read_text
-from rtyolo.options import GROUPS, RunOptions, SourceOptions, check_keys
-from rtyolo.pipeline.targets import plan_targets
+from rtyolo.outputs.targets import plan_targets
+from rtyolo.settings import values
+from rtyolo.settings.group import check_keys
+from rtyolo.settings.options import GROUPS, SourceOptions
+from rtyolo.settings.urls import expand
+from rtyolo.settings.watching import RunOptions
 from rtyolo.sources.source import Source, resolve
-from rtyolo.urls import expand
 
 Table = dict[str, Any]
 

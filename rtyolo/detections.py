@@ -1,30 +1,15 @@
-"""What the detector finds, and the thresholds that choose it."""
+"""What the detector finds."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rtyolo.geometry import Boxes
-from rtyolo.options import MAX_DETECTIONS as MAX_DETECTIONS
-from rtyolo.options import BoxOptions
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Which boxes to keep. They may differ from one picture to the next."""
-
-    conf: float = BoxOptions.conf
-    """A box needs a score above this."""
-    iou: float = BoxOptions.iou
-    """A box goes when its IoU with a kept box of its class is above this."""
-    max_det: int = BoxOptions.max_det
-    classes: frozenset[int] | None = None
-    """Applied once each box has its class or classes, and before `max_det` counts."""
 
 
 class Detection(NamedTuple):
@@ -37,7 +22,10 @@ class Detection(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """One picture's boxes, best first, in the upright picture's pixels. The arrays are the caller's own."""
+    """One picture's boxes, best first, in the upright picture's pixels. The arrays are the caller's own.
+
+    Every array has a row for each box, so indexing keeps them all in step.
+    """
 
     boxes: Boxes
     scores: NDArray[np.float32]
@@ -47,10 +35,18 @@ class Detections:
     """With tracking, an id from 1 for each box, or 0 for a box that is not yet part of a track."""
     velocities: Boxes | None = field(default=None, repr=False)
     """With tracking, how fast each box's x1, y1, x2 and y2 move, in pixels a second."""
+    zones: NDArray[np.object_] | None = field(default=None, repr=False)
+    """With zones, a tuple for each box: the names of those that it is in."""
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    """A step's own values by name, one for each box. They reach the tags and the JSON lines."""
 
     @classmethod
     def empty(cls, names: tuple[str, ...] = ()) -> Detections:
         return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32), names)
+
+    @property
+    def labels(self) -> NDArray[np.str_]:
+        return np.array([self.names[class_id] for class_id in self.class_ids.tolist()], np.str_)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -61,3 +57,37 @@ class Detections:
             self.boxes.tolist(), self.scores.tolist(), self.class_ids.tolist(), ids, strict=True
         ):
             yield Detection(tuple(box), score, class_id, self.names[class_id], track_id or None)
+
+    @overload
+    def __getitem__(self, which: int | np.integer[Any]) -> Detection: ...
+    @overload
+    def __getitem__(self, which: slice | list[int] | list[bool] | NDArray[Any]) -> Detections: ...
+    def __getitem__(self, which: Any) -> Detection | Detections:
+        """One box by its place; or several, by a slice, a list of places or an array of booleans."""
+        if isinstance(which, int | np.integer):
+            return next(iter(self[[int(which)]]))
+        parts = {
+            key: part[which] if isinstance(part, np.ndarray) else part for key, part in vars(self).items()
+        }
+        parts["extras"] = {key: values[which] for key, values in self.extras.items()}
+        return Detections(**parts)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A JSON line's `detections`."""
+        boxes, scores = (
+            self.boxes.astype(float).round(2).tolist(),
+            self.scores.astype(float).round(4).tolist(),
+        )
+        rows = [
+            {"box": box, "score": score, "class_id": class_id, "label": self.names[class_id]}
+            for box, score, class_id in zip(boxes, scores, self.class_ids.tolist(), strict=True)
+        ]
+        columns: dict[str, list[Any]] = {}
+        if self.track_ids is not None:
+            columns["track_id"] = [track_id or None for track_id in self.track_ids.tolist()]
+        if self.zones is not None:
+            columns["zones"] = list(map(list, self.zones))
+        for key, values in (columns | {key: own.tolist() for key, own in self.extras.items()}).items():
+            for row, value in zip(rows, values, strict=True):
+                row[key] = value
+        return rows

@@ -83,3 +83,10 @@ def check_size(size: Size, name: str) -> None:
         raise SourceError(
             f"{name} is {size}; the limit is {MAX_SIDE} pixels a side and {MAX_PIXELS // 10**6} megapixels."
         )
+
+
+def view(plane: Any, samples: int = 1) -> Pixels:
+    """A PyAV plane's own memory, which the array keeps alive."""
+    shape, strides = (plane.height, plane.width, samples), (plane.line_size, samples, 1)
+    axes = 2 if samples == 1 else 3
+    return np.ndarray(shape[:axes], np.uint8, plane, strides=strides[:axes])

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, ClassVar, NamedTuple, Self
 
-from rtyolo import values
 from rtyolo.errors import UsageError
+from rtyolo.settings import values
 
 XY = tuple[float, float]
 Counts = Mapping[str, int]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import orjson
 
 from rtyolo.detections import Detections
 from rtyolo.geometry import Size
@@ -71,24 +74,34 @@ class Result(Moment):
         return self.picture.to_bgr()
 
     def to_record(self) -> Record:
-        found = self.detections
-        boxes, scores = (
-            found.boxes.astype(float).round(2).tolist(),
-            found.scores.astype(float).round(4).tolist(),
-        )
-        rows = [
-            {"box": box, "score": score, "class_id": class_id, "label": found.names[class_id]}
-            for box, score, class_id in zip(boxes, scores, found.class_ids.tolist(), strict=True)
-        ]
-        if found.track_ids is not None:
-            for row, track_id in zip(rows, found.track_ids.tolist(), strict=True):
-                row["track_id"] = track_id or None
         return {
             **super().to_record(),
             "width": self.size.width,
             "height": self.size.height,
-            "detections": rows,
+            "detections": self.detections.to_rows(),
         }
+
+
+class JsonLine(NamedTuple):
+    """A result or an event as every sink takes it: encoded once, and holding no frame."""
+
+    source: str
+    """The source's name, for a still picture too."""
+    live: bool
+    frame: int
+    time: float
+    text: bytes
+    """With no line ending."""
+    event: Event | None
+
+    @classmethod
+    def of(cls, item: Result | Event, source: str, live: bool) -> JsonLine:
+        record = item.to_record()
+        try:
+            text = orjson.dumps(record)
+        except TypeError:  # A file's name may not be UTF-8, and only `json` escapes that.
+            text = json.dumps(record, separators=(",", ":")).encode()
+        return cls(source, live, item.frame, item.time, text, item if isinstance(item, Event) else None)
 
 
 class Sink(Protocol):

@@ -12,13 +12,13 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from rtyolo.calibrate import calibrate
+from rtyolo.datasets.coco import read_coco
+from rtyolo.datasets.evaluate import evaluate
+from rtyolo.detect.calibrate import calibrate
 from rtyolo.detect.cpu.backend import CpuLane
 from rtyolo.detect.detector import Detector
-from rtyolo.evaluate import evaluate
-from rtyolo.labels import read_coco
 from rtyolo.models.precision import with_precision
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
 
 ROWS = [  # Model, options, figure, reference, bound.
     ("yolo-fastest-1.1-xl.cfg", {}, "ap50", 0.318, 0.005),

@@ -23,7 +23,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from rtyolo.detect.gpu import probe
+from rtyolo.cuda import probe
 from rtyolo.errors import DeviceError
 from scripts.gpu_checks.rows import FAILED, NOT_RUN, Row, Settings, guarded
 

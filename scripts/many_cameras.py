@@ -21,10 +21,10 @@ from urllib.request import urlopen
 
 import psutil
 
-from rtyolo.paths import shipped
-from tests.mediamtx import MediaMtx
-from tests.support import RTYOLO, free_port, wait_for
-from tests.toy import ffmpeg, lines_of
+from harness.mediamtx import MediaMtx
+from harness.support import RTYOLO, free_port, wait_for
+from harness.toy import ffmpeg, lines_of
+from rtyolo.system.paths import shipped
 
 RATE = 15
 COUNTS = (2, 4, 8, 16)

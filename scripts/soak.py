@@ -19,11 +19,11 @@ from statistics import median
 
 import psutil
 
-from rtyolo.paths import shipped
+from harness.mediamtx import MediaMtx
+from harness.support import RTYOLO, free_port
+from harness.toy import ffmpeg, seconds_of
+from rtyolo.system.paths import shipped
 from scripts.benchmark.bench import Bench, heading, row
-from tests.mediamtx import MediaMtx
-from tests.support import RTYOLO, free_port
-from tests.toy import ffmpeg, seconds_of
 
 CAMERAS = {"a": "640x360", "b": "640x480", "c": "1280x720", "d": "352x288"}
 ALLOWED_GROWTH = {"memory, MB": 10, "threads": 2, "open files": 2}

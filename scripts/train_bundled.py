@@ -9,11 +9,11 @@ import argparse
 from pathlib import Path
 
 from rtyolo.cli.terminal import progress_bar
-from rtyolo.labels import Dataset, coco_spelling, read_coco
-from rtyolo.progress import displayed_by
+from rtyolo.datasets.coco import Dataset, coco_spelling, read_coco
+from rtyolo.system.progress import displayed_by
 from rtyolo.train.export import export
 from rtyolo.train.loop import Training
-from rtyolo.train.recipe import Recipe
+from rtyolo.train.options import TrainOptions
 
 ROOT = Path(__file__).parent.parent
 EPOCHS = 30
@@ -37,7 +37,7 @@ def main() -> None:
         read_coco(given.voc_boxes, given.voc_pictures),
         read_coco(given.coco_boxes, given.coco_pictures),
     )
-    recipe = Recipe(minutes=given.minutes) if given.minutes else Recipe(epochs=EPOCHS)
+    recipe = TrainOptions(minutes=given.minutes) if given.minutes else TrainOptions(epochs=EPOCHS)
     training = Training(
         voc_classes_of_both(voc, coco), recipe, given.checkpoint, resume=given.checkpoint.exists()
     )

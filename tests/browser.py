@@ -9,7 +9,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 
-from tests.support import program
+from harness.support import program
 
 FLAGS = [
     "--headless",

@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from harness.mediamtx import MediaMtx
+from harness.support import ROOT
+from harness.toy import write_clip, write_model
 from rtyolo.cli.main import call
-from tests.mediamtx import MediaMtx
-from tests.support import ROOT
-from tests.toy import write_clip, write_model
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -52,7 +52,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
-    """The model of tests/toy.py."""
+    """The model of harness/toy.py."""
     return write_model(tmp_path_factory.mktemp("toy") / "toy.onnx")
 
 

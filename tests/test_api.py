@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import rtyolo
+from harness.support import wait_for
+from harness.toy import block, frames_of, scene, write_clip
 from rtyolo.cli.main import COMMANDS
-from tests.support import wait_for
-from tests.toy import block, frames_of, scene, write_clip
 
 
 @pytest.fixture(scope="module")

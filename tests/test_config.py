@@ -5,11 +5,11 @@ from dataclasses import fields
 import pytest
 
 import rtyolo
+from harness.mosquitto import Mosquitto
+from harness.support import ROOT
+from harness.toy import frames_of, lines_of, write_clip, write_model
 from rtyolo.config import Site
-from rtyolo.options import GROUPS
-from tests.mosquitto import Mosquitto
-from tests.support import ROOT
-from tests.toy import frames_of, lines_of, write_clip, write_model
+from rtyolo.settings.options import GROUPS
 
 SITE = """
 model = "toy.onnx"

@@ -3,7 +3,7 @@ import json
 import cv2
 import pytest
 
-from tests.toy import block, scene
+from harness.toy import block, scene
 
 X1, Y1, X2, Y2 = block(320, 320).tolist()
 RIGHT, ELSEWHERE = [X1, Y1, X2 - X1, Y2 - Y1], [200, 10, 100, 100]

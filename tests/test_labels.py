@@ -3,8 +3,8 @@ import json
 import pytest
 from PIL import ExifTags, Image
 
+from rtyolo.datasets.coco import match_classes, read_coco
 from rtyolo.errors import SourceError
-from rtyolo.labels import match_classes, read_coco
 from rtyolo.sources.pictures import read_picture, upright_size
 
 

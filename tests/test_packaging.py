@@ -5,14 +5,14 @@ import subprocess
 import sys
 import zipfile
 
-from tests.support import ROOT
-from tests.toy import frames_of, lines_of
+from harness.support import ROOT
+from harness.toy import frames_of, lines_of
 
 DEMO = """
 import sys
 sys.modules["torch"] = None
-import rtyolo.cli.main, rtyolo.paths
-print(*sorted(path.name for path in rtyolo.paths.shipped("kernels").iterdir()), rtyolo.__file__)
+import rtyolo.cli.main, rtyolo.system.paths
+print(*sorted(path.name for path in rtyolo.system.paths.shipped("kernels").iterdir()), rtyolo.__file__)
 sys.exit(rtyolo.cli.main.call(["demo", "--device", "cpu", "--jsonl", "demo.jsonl"]))
 """
 

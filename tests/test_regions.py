@@ -1,8 +1,8 @@
 import pytest
 
 from rtyolo.errors import OptionError
-from rtyolo.options import TrackOptions
 from rtyolo.regions import Line, LineCount, Tally, Zone, ZoneCount
+from rtyolo.settings.tracking import TrackOptions
 
 
 @pytest.mark.parametrize(

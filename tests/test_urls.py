@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rtyolo.errors import UsageError
-from rtyolo.urls import Url, redact
+from rtyolo.settings.urls import Url, redact
 
 
 @pytest.mark.parametrize(

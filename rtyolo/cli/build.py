@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.terminal import say
 from rtyolo.errors import OptionError, UsageError
-from rtyolo.options import DetectorOptions
+from rtyolo.settings.model import DetectorOptions
 
 if TYPE_CHECKING:
     from rtyolo.detect.detector import Detector
@@ -63,7 +63,7 @@ def command(
 
 
 def _calibrate(detector: Detector, footage: Path) -> None:
-    from rtyolo.calibrate import calibrate
+    from rtyolo.detect.calibrate import calibrate
 
     for line in calibrate(detector, footage).lines():
         print(line)

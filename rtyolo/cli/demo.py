@@ -6,8 +6,8 @@ from typing import Any
 
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.run import finished_run
-from rtyolo.options import GROUPS
-from rtyolo.paths import shipped
+from rtyolo.settings.options import GROUPS
+from rtyolo.system.paths import shipped
 
 
 def add_arguments(parser: Parser) -> None:

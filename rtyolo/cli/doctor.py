@@ -5,7 +5,7 @@ from rtyolo.errors import DeviceError
 
 def command() -> None:
     """Report the NVIDIA driver and libraries, and check each GPU's boxes against the CPU's."""
-    from rtyolo.doctor import examine
+    from rtyolo.api.doctor import examine
 
     failed, device = [], "CPU"
     for subject, state, detail in examine():

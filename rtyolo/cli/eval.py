@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.terminal import printable
-from rtyolo.options import BoxOptions, DetectorOptions
+from rtyolo.settings.boxes import BoxOptions
+from rtyolo.settings.model import DetectorOptions
 
 if TYPE_CHECKING:
-    from rtyolo.evaluate import Accuracy
+    from rtyolo.datasets.evaluate import Accuracy
 
 
 def add_arguments(parser: Parser) -> None:
@@ -25,9 +26,9 @@ def command(
     annotations: Path, images: Path, per_class: bool = False, as_json: bool = False, **options: Any
 ) -> None:
     """Measure a model's COCO average precision on labelled pictures."""
+    from rtyolo.datasets.coco import read_coco
+    from rtyolo.datasets.evaluate import evaluate
     from rtyolo.detect.detector import Detector
-    from rtyolo.evaluate import evaluate
-    from rtyolo.labels import read_coco
 
     with Detector(**options) as detector:
         accuracy = evaluate(detector, read_coco(annotations, images))

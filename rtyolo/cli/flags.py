@@ -7,8 +7,8 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from rtyolo.errors import UsageError
-from rtyolo.options import Options
-from rtyolo.urls import redact, redact_within
+from rtyolo.settings.group import Options
+from rtyolo.settings.urls import redact, redact_within
 
 _CAMERA_URL = re.compile(r"(?i)\b(rt[sm]p|http|srt|tcp|udp)s?:/")
 

@@ -12,8 +12,8 @@ from typing import NoReturn
 from rtyolo.cli import terminal
 from rtyolo.cli.flags import Parser, flag
 from rtyolo.errors import IncompleteRun, OptionError, RtyoloError
-from rtyolo.options import GROUPS
-from rtyolo.progress import displayed_by
+from rtyolo.settings.options import GROUPS
+from rtyolo.system.progress import displayed_by
 
 COMMANDS = ("run", "profile", "demo", "build", "eval", "train", "models", "doctor")
 

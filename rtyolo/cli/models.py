@@ -6,7 +6,7 @@ import sys
 def command() -> None:
     """List the models that -m takes by name. Each is downloaded when it is first used."""
     from rtyolo.models.recipes import read_recipe, recipe_names
-    from rtyolo.paths import cache_folder
+    from rtyolo.system.paths import cache_folder
 
     rows = [("name", "classes", "input", "size", "licence", "published", "cached")]
     for recipe in map(read_recipe, recipe_names()):

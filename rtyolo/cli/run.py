@@ -11,10 +11,10 @@ from rtyolo.cli.flags import Parser
 from rtyolo.cli.watch import see_through
 from rtyolo.cluster.options import ClusterOptions
 from rtyolo.errors import OptionError
-from rtyolo.options import GROUPS
+from rtyolo.settings.options import GROUPS
 
 if TYPE_CHECKING:
-    from rtyolo.pipeline.stream import Stream, Where
+    from rtyolo.api.stream import Stream, Where
 
 
 def add_arguments(parser: Parser) -> None:
@@ -62,7 +62,7 @@ def finished_run(
     profiled: bool = False,
     cluster: ClusterOptions | None = None,
 ) -> Stream:
-    from rtyolo.pipeline.stream import Stream
+    from rtyolo.api.stream import Stream
 
     tables = [options, *(getattr(source, "options", {}) for source in sources)]
     lines_on_stdout = any(table.get("jsonl") == "-" for table in tables)

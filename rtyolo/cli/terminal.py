@@ -10,7 +10,7 @@ from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from rtyolo.progress import Update
+from rtyolo.system.progress import Update
 
 if TYPE_CHECKING:
     from rich.console import Console

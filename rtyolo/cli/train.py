@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.terminal import say
 from rtyolo.errors import OutputError, RtyoloError, UsageError
-from rtyolo.train.recipe import Recipe
+from rtyolo.train.options import TrainOptions
 
 if TYPE_CHECKING:
-    from rtyolo.labels import Dataset
+    from rtyolo.datasets.coco import Dataset
 
 
 def add_arguments(parser: Parser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: Parser) -> None:
     add("--names", type=Path, metavar="FILE", help="Class names for YOLO labels, one a line.")
     add("--resume", action="store_true", help="Go on from the output's checkpoint.")
     add("--overwrite", action="store_true", help="Replace an earlier run's files.")
-    parser.add_groups(Recipe)
+    parser.add_groups(TrainOptions)
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
     **options: Any,
 ) -> None:
     """Train a YOLOv3 detector on your own pictures, and write it as one ONNX file."""
-    recipe = Recipe.pick(options)
+    recipe = TrainOptions.pick(options)
     checkpoint = _checkpoint_for(output, resume, overwrite)
     if not all(map(importlib.util.find_spec, ("torch", "timm", "yaml"))):
         raise RtyoloError("training needs PyTorch and timm. Install rtyolo with its extra: rtyolo[train].")
@@ -74,8 +74,8 @@ def _checkpoint_for(output: Path, resume: bool, overwrite: bool) -> Path:
 
 
 def _read(data: Path, images: Path | None, names: Path | None) -> "Dataset":
-    from rtyolo.labels import read_coco
-    from rtyolo.train.yolo_labels import read_yolo
+    from rtyolo.datasets.coco import read_coco
+    from rtyolo.datasets.yolo import read_yolo
 
     if data.suffix.lower() == ".json":
         if names:

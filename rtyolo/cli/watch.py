@@ -12,7 +12,7 @@ from rtyolo.cli import terminal
 from rtyolo.cli.terminal import printable, say
 
 if TYPE_CHECKING:
-    from rtyolo.pipeline.stream import Stream
+    from rtyolo.api.stream import Stream
     from rtyolo.status import SourceStatus
 
 _CLOSE_SECONDS = 1.6

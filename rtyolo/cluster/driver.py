@@ -19,14 +19,14 @@ from rtyolo.cluster.remote import RemoteWorker, WorkerLost, disconnect
 from rtyolo.cluster.worker import Recipe, Report, fingerprint
 from rtyolo.detect.detector import Detector
 from rtyolo.errors import SourceError, first_line
-from rtyolo.outputs.outbox import Outbox
+from rtyolo.outputs.targets import Targets
 from rtyolo.picture import Picture
-from rtyolo.pipeline.control import Control
 from rtyolo.pipeline.pipeline import Pipeline
-from rtyolo.pipeline.targets import Targets
 from rtyolo.results import Event, Result, Sink
 from rtyolo.sources.source import Input
 from rtyolo.status import Preview, SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.queue import BoundedQueue
 
 log = logging.getLogger("rtyolo")
 
@@ -57,7 +57,7 @@ class Cluster(Pipeline):
         planned: Sequence[tuple[Input, Targets]],
         detectors: Sequence[Detector],
         takers: Sequence[Sink | Callable[[Event], object]],
-        caller: Outbox[Result] | None,
+        caller: BoundedQueue[Result] | None,
     ) -> None:
         """For the checks and the outlets. No channel or scheduler is started on this machine."""
         super().build(planned, detectors, takers, caller)

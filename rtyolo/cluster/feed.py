@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rtyolo.outputs.targets import Targets
 from rtyolo.pipeline.outlet import Outlet
-from rtyolo.pipeline.targets import Targets
 from rtyolo.regions import Tally
 from rtyolo.results import Event, Moment, Record
 from rtyolo.sources.source import Input

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from rtyolo import values
 from rtyolo.errors import UsageError
-from rtyolo.options import Options, option
-from rtyolo.urls import redact
+from rtyolo.settings import values
+from rtyolo.settings.group import Options, option
+from rtyolo.settings.urls import redact
 
 
 def _address(value: Any) -> str:

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from rtyolo.api.stream import Stream, Where
 from rtyolo.cluster.driver import Cluster
 from rtyolo.cluster.options import ClusterOptions
 from rtyolo.cluster.remote import connect, disconnect
 from rtyolo.cluster.worker import Recipe
 from rtyolo.errors import DeviceError, OptionError
 from rtyolo.models.precision import with_precision
-from rtyolo.options import DetectorOptions
-from rtyolo.outputs.segments import Segments
-from rtyolo.pipeline.stream import Stream, Where
-from rtyolo.pipeline.targets import Targets
+from rtyolo.outputs.targets import Targets
+from rtyolo.outputs.video.segments import Segments
+from rtyolo.settings.model import DetectorOptions
 from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.source import Input
 from rtyolo.sources.video import VideoFile

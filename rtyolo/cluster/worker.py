@@ -21,15 +21,15 @@ from rtyolo.models.cache import Converted, store, stored
 from rtyolo.models.description import Model
 from rtyolo.models.precision import calibrated_path
 from rtyolo.outputs.files import writing
-from rtyolo.paths import cache_folder
+from rtyolo.outputs.targets import Targets
 from rtyolo.picture import Picture
-from rtyolo.pipeline.control import Control
 from rtyolo.pipeline.pipeline import Pipeline
-from rtyolo.pipeline.targets import Targets
 from rtyolo.results import Record
 from rtyolo.sources.source import Input
 from rtyolo.sources.video import VideoFile
 from rtyolo.status import SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.paths import cache_folder
 
 _MOST_RECORDS = 1024
 """Between two reports. Past this a video waits, and a camera's lines are dropped and counted."""

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from rtyolo.detections import Detections, Thresholds
+from rtyolo.detections import Detections
 from rtyolo.geometry import Letterbox
 from rtyolo.picture import Picture
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 
 class Job(NamedTuple):

@@ -14,14 +14,16 @@ import numpy as np
 from rtyolo.detect.backend import Job
 from rtyolo.detect.device import Split, choose_gpu, split
 from rtyolo.detect.pool import LanePool
-from rtyolo.detections import Detections, Thresholds
+from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError, OptionError, UsageError
 from rtyolo.geometry import Letterbox, Placement, Size
 from rtyolo.models.description import Model, Precision
 from rtyolo.models.load import load_model
-from rtyolo.options import BoxOptions, DetectorOptions
 from rtyolo.picture import Picture, Pixels, check_size
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.settings.boxes import BoxOptions
+from rtyolo.settings.model import DetectorOptions
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 
 class Detector:
@@ -141,7 +143,7 @@ class Detector:
         if hasattr(array, "__cuda_array_interface__"):
             if self.gpu is None:
                 raise UsageError("the picture is on a GPU but the detector is on the CPU. Use device='cuda'.")
-            from rtyolo.detect.gpu.arrays import device_pictures
+            from rtyolo.cuda.arrays import device_pictures
 
             return device_pictures(array)
         if hasattr(array, "getbands"):

@@ -1,11 +1,11 @@
 """Which device does the work, and how it is shared out."""
 
 import logging
-import os
 from typing import NamedTuple
 
-from rtyolo.detect.gpu import probe
+from rtyolo.cuda import probe
 from rtyolo.errors import DeviceError, UsageError
+from rtyolo.system.cores import cores
 
 log = logging.getLogger("rtyolo")
 
@@ -34,10 +34,6 @@ def choose_gpu(device: str) -> int | None:
         raise DeviceError(problem)
     log.warning("using the CPU: %s", problem)
     return None
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def split(gpu: bool, cameras: int | None) -> Split:

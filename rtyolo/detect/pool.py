@@ -9,7 +9,7 @@ from rtyolo.detections import Detections
 from rtyolo.errors import UsageError
 from rtyolo.geometry import Size
 from rtyolo.models.description import Model, Precision
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
 
 
 class LanePool:

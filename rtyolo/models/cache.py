@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rtyolo.errors import ModelError, OutputError, first_line
 from rtyolo.models.description import Description, Model
-from rtyolo.paths import cache_folder, replacing
+from rtyolo.system.paths import cache_folder, replacing
 
 MAX_MODEL_BYTES = 2**30
 """An ONNX graph holds at most 2 GiB, and an FP16 file doubles as it is read."""

@@ -16,7 +16,7 @@ from rtyolo.models.cache import Converted
 from rtyolo.models.cfg import Section
 from rtyolo.models.description import Description, Head
 from rtyolo.models.text import default_names
-from rtyolo.values import MAX_INPUT_SIDE
+from rtyolo.settings.values import MAX_INPUT_SIDE
 
 _EPSILON = 1e-6
 _DECODED = "decoded"

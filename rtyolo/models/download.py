@@ -9,8 +9,8 @@ from pathlib import Path
 from rtyolo.errors import ModelError, OutputError, first_line
 from rtyolo.models.cache import digest
 from rtyolo.models.recipes import Download
-from rtyolo.paths import cache_folder
-from rtyolo.progress import progress
+from rtyolo.system.paths import cache_folder
+from rtyolo.system.progress import progress
 
 TIMEOUT_SECONDS = 20
 

@@ -18,7 +18,7 @@ from rtyolo.models.description import METADATA_KEY, Description
 from rtyolo.models.families import LARGEST_BATCH, Evidence, Reading, check_task, recognise
 from rtyolo.models.graph import Graph
 from rtyolo.models.runtime import Session
-from rtyolo.values import MAX_INPUT_SIDE
+from rtyolo.settings.values import MAX_INPUT_SIDE
 
 OPEN_SIDE = 640
 

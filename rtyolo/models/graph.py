@@ -16,7 +16,7 @@ from onnx import NodeProto, helper, numpy_helper
 from rtyolo.errors import ModelError, first_line
 from rtyolo.geometry import Size
 from rtyolo.models.description import METADATA_KEY, Description, Model
-from rtyolo.paths import replacing
+from rtyolo.system.paths import replacing
 
 FLOAT = onnx.TensorProto.FLOAT
 

@@ -14,7 +14,7 @@ from rtyolo.models.description import METADATA_KEY, Description, Model
 from rtyolo.models.families import Evidence, family_named, recognise
 from rtyolo.models.recipes import read_recipe, recipe_names
 from rtyolo.models.text import read_names, read_text, with_names
-from rtyolo.paths import shipped
+from rtyolo.system.paths import shipped
 
 BUNDLED = "bundled"
 

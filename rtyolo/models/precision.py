@@ -6,7 +6,7 @@ from pathlib import Path
 from rtyolo.errors import ModelError, UsageError
 from rtyolo.models.cache import Converted, cached, stored
 from rtyolo.models.description import Model, Precision
-from rtyolo.paths import cache_folder
+from rtyolo.system.paths import cache_folder
 
 
 def with_precision(model: Model, precision: Precision) -> Model:

@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from rtyolo.paths import cache_folder, shipped
+from rtyolo.system.paths import cache_folder, shipped
 
 
 @dataclass(frozen=True)

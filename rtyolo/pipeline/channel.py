@@ -10,23 +10,23 @@ from collections.abc import Sequence
 from contextlib import closing
 from time import perf_counter
 
-from rtyolo.detect.device import cores
 from rtyolo.errors import SourceError
-from rtyolo.outputs.outbox import Outbox
-from rtyolo.pipeline.control import Control
+from rtyolo.outputs.targets import Targets
 from rtyolo.pipeline.delivery import Delivery
 from rtyolo.pipeline.follow import Follower
 from rtyolo.pipeline.outlet import Outlet
 from rtyolo.pipeline.render import Renderer
 from rtyolo.pipeline.scheduler import Client, Scheduler, Ticket
-from rtyolo.pipeline.targets import Targets
 from rtyolo.results import Event, Moment, Result
 from rtyolo.sources.camera import Camera
 from rtyolo.sources.reader import Decoded, Link, Reading, Shed, Sound
 from rtyolo.sources.source import Input
 from rtyolo.sources.timeline import Pacer, Timeline
 from rtyolo.status import SourceStatus
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.control import Control
+from rtyolo.system.cores import cores
+from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.stopwatch import Stopwatch
 
 log = logging.getLogger("rtyolo")
 
@@ -42,7 +42,7 @@ class Channel:
         targets: Targets,
         scheduler: Scheduler,
         outlets: Sequence[Outlet],
-        caller: Outbox[Result] | None,
+        caller: BoundedQueue[Result] | None,
         control: Control,
     ) -> None:
         self.source, self.targets, self.scheduler, self._control = source, targets, scheduler, control

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from time import perf_counter
 
-from rtyolo.outputs.outbox import Outbox
-from rtyolo.pipeline.control import Control
 from rtyolo.pipeline.follow import Follower
 from rtyolo.pipeline.outlet import Outlet
 from rtyolo.pipeline.scheduler import Ticket
 from rtyolo.results import Event, Result
 from rtyolo.status import SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.queue import BoundedQueue
 
 _NEWEST_RESULTS = 2
 """How many of a camera's results wait for a slow caller."""
@@ -29,7 +29,7 @@ class Delivery:
         status: SourceStatus,
         follower: Follower,
         outlets: Sequence[Outlet],
-        caller: Outbox[Result] | None,
+        caller: BoundedQueue[Result] | None,
         control: Control,
     ) -> None:
         self._status, self._follower, self._outlets = status, follower, outlets

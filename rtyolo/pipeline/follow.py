@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Size
-from rtyolo.options import SourceOptions
 from rtyolo.results import Result
+from rtyolo.settings.options import SourceOptions
+from rtyolo.thresholds import Thresholds
 
 if TYPE_CHECKING:
     from rtyolo.tracking.counting import Counting

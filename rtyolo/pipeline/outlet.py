@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from rtyolo.outputs.outbox import Outbox
-from rtyolo.pipeline.control import Control
 from rtyolo.results import Event, Record, Result, Sink
 from rtyolo.status import SourceStatus
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.control import Control
+from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.stopwatch import Stopwatch
 
 _MOST_LINES = 256
 """For each source. Its events have as much room again, so results never push them out."""
@@ -21,7 +21,7 @@ class Outlet:
         self._take: Callable[[Any], object] = taker if callable(taker) else taker.write
         self.name = self.sink.name if self.sink else "on_event"
         self._control = control
-        self._outbox: Outbox[Any] = Outbox()
+        self._outbox: BoundedQueue[Any] = BoundedQueue()
         self._thread = control.spawn(self.name, self._work)
 
     def put(self, item: Result | Event, source: SourceStatus) -> None:

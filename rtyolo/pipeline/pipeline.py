@@ -10,14 +10,14 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from rtyolo.detect.detector import Detector
-from rtyolo.outputs.outbox import Outbox
+from rtyolo.outputs.targets import Targets
 from rtyolo.pipeline.channel import Channel
-from rtyolo.pipeline.control import Control
 from rtyolo.pipeline.outlet import Outlet
 from rtyolo.pipeline.scheduler import Scheduler
-from rtyolo.pipeline.targets import Targets
 from rtyolo.results import Event, Result, Sink
 from rtyolo.status import Preview, SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.queue import BoundedQueue
 
 if TYPE_CHECKING:
     from rtyolo.sources.source import Input
@@ -46,7 +46,7 @@ class Pipeline:
         planned: Sequence[tuple[Input, Targets]],
         detectors: Sequence[Detector],
         takers: Sequence[Sink | Callable[[Event], object]],
-        caller: Outbox[Result] | None,
+        caller: BoundedQueue[Result] | None,
     ) -> None:
         """Sources are dealt out to the detectors in turn. `takers` get every source's output."""
         for detector in detectors:  # A wrong class is refused before any thread starts.

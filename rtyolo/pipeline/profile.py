@@ -11,10 +11,10 @@ import numpy as np
 import psutil
 from numpy.typing import ArrayLike, NDArray
 
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
-    from rtyolo.pipeline.stream import Stream
+    from rtyolo.api.stream import Stream
 
 FORMAT = 1
 

@@ -7,21 +7,21 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from rtyolo.detect.device import cores
-from rtyolo.outputs.draw import Scene
-from rtyolo.outputs.encoder import Settings
-from rtyolo.outputs.outbox import Outbox
-from rtyolo.outputs.publish import Publisher
-from rtyolo.outputs.recorder import Recorder
-from rtyolo.outputs.video import VideoOutput
-from rtyolo.pipeline.control import Control
+from rtyolo.outputs.draw.annotate import Scene
+from rtyolo.outputs.rtsp.publish import Publisher
+from rtyolo.outputs.targets import Targets
+from rtyolo.outputs.video.encoder import Settings
+from rtyolo.outputs.video.output import VideoOutput
+from rtyolo.outputs.video.recorder import Recorder
 from rtyolo.pipeline.delivery import Delivery
 from rtyolo.pipeline.scheduler import Ticket
-from rtyolo.pipeline.targets import Targets
 from rtyolo.results import Event, Moment
 from rtyolo.sources.reader import Sound
 from rtyolo.status import SourceStatus
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.control import Control
+from rtyolo.system.cores import cores
+from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from rtyolo.sources.source import Input
@@ -49,7 +49,7 @@ class Renderer:
     ) -> None:
         self._source, self._targets, self._status = source, targets, status
         self._delivery, self._control, self._gpu = delivery, control, gpu
-        self._queue: Outbox[Ticket | Sound] = Outbox()
+        self._queue: BoundedQueue[Ticket | Sound] = BoundedQueue()
         self._carried: Ticket | None = None
         self._video: VideoOutput | None = None
         self._cut_short = True

@@ -10,11 +10,12 @@ from functools import partial
 
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.pool import LanePool
-from rtyolo.detections import Detections, Thresholds
+from rtyolo.detections import Detections
 from rtyolo.picture import Picture
-from rtyolo.pipeline.control import Control
 from rtyolo.results import Moment, Result
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.control import Control
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 
 @dataclass(eq=False, slots=True)

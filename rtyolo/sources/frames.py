@@ -7,8 +7,7 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from rtyolo.colour import Colours, Matrix
-from rtyolo.picture import Picture, PixelFormat
-from rtyolo.planes import view
+from rtyolo.picture import Picture, PixelFormat, view
 
 _FORMATS = {
     "yuv420p": PixelFormat.I420,
@@ -30,7 +29,7 @@ def to_picture(frame: VideoFrame, stored_aspect: Fraction, converter: VideoRefor
     stored = frame.sw_format or frame.format
     # At an odd size PyAV would leave out the last row or column of chroma, so those come to the host.
     if name == "cuda" and stored.name == "nv12" and not (frame.width % 2 or frame.height % 2):
-        from rtyolo.detect.gpu.arrays import NvdecPicture, nvdec_planes
+        from rtyolo.cuda.arrays import NvdecPicture, nvdec_planes
 
         return NvdecPicture(nvdec_planes(frame), PixelFormat.NV12, colours, turns, aspect)
     # Some AVI files store their rows bottom-up, which FFmpeg gives as a negative stride.

@@ -3,11 +3,11 @@
 import av
 
 from rtyolo.errors import SourceError, UsageError, first_line
-from rtyolo.options import CaptureOptions
+from rtyolo.settings.capture import CaptureOptions
+from rtyolo.settings.urls import Url
 from rtyolo.sources.camera import Camera, Outage
 from rtyolo.sources.decoder import Decoder
 from rtyolo.sources.reader import Items, Reading
-from rtyolo.urls import Url
 
 SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
 

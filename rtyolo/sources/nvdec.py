@@ -22,7 +22,7 @@ def accelerator(gpu: int | None) -> HWAccel | None:
 def check_gpu(gpu: int | None) -> None:
     """Raises DeviceError if the GPU has failed, which FFmpeg reports just as it does a damaged frame."""
     if gpu is not None:
-        from rtyolo.detect.gpu.arrays import wait_for_decoder
+        from rtyolo.cuda.arrays import wait_for_decoder
 
         wait_for_decoder(gpu)
 
@@ -44,7 +44,7 @@ def nvdec_problem(gpu: int = 0) -> str | None:
 
 
 def _accelerator(gpu: int) -> HWAccel:
-    from rtyolo.detect.gpu.arrays import nvdec_options
+    from rtyolo.cuda.arrays import nvdec_options
 
     return HWAccel("cuda", str(gpu), options={**nvdec_options(gpu)}, is_hw_owned=True)
 

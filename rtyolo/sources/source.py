@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from rtyolo.errors import SourceError, UsageError
-from rtyolo.options import SourceOptions, check_keys
+from rtyolo.settings.group import check_keys
+from rtyolo.settings.options import SourceOptions
+from rtyolo.settings.urls import Url, expand, redact
 from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.pictures import HEIC_SUFFIXES, PICTURE_SUFFIXES, PictureFiles, files_in
 from rtyolo.sources.reader import Reader
 from rtyolo.sources.video import VideoFile
 from rtyolo.sources.webcam import Webcam
-from rtyolo.urls import Url, expand, redact
 
 VIDEO_SUFFIXES = frozenset(
     [

@@ -7,8 +7,8 @@ from time import perf_counter
 
 import cv2
 
-from rtyolo.options import CaptureOptions
 from rtyolo.picture import Picture
+from rtyolo.settings.capture import CaptureOptions
 from rtyolo.sources.camera import Camera, Outage
 from rtyolo.sources.reader import Decoded, Items, Reading
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rtyolo.detections import Detections
 from rtyolo.geometry import Boxes, iou
-from rtyolo.options import BoxOptions
+from rtyolo.settings.boxes import BoxOptions
 from rtyolo.tracking import motion
 
 Indices = NDArray[np.intp]

@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from rtyolo.datasets.coco import Example
 from rtyolo.geometry import Boxes, Letterbox, Point, Size
-from rtyolo.labels import Example
 from rtyolo.models.description import Description
 from rtyolo.picture import Pixels
 from rtyolo.sources.pictures import read_picture

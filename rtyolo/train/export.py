@@ -16,7 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import fx, nn
 
 from rtyolo.models.description import METADATA_KEY, Description
-from rtyolo.paths import replacing
+from rtyolo.system.paths import replacing
 from rtyolo.train.network import Network
 
 OPSET, IR_VERSION = 17, 8

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rtyolo.datasets.coco import Dataset
 from rtyolo.errors import DeviceError, ModelError, RtyoloError, SourceError, UsageError
 from rtyolo.geometry import Size
-from rtyolo.labels import Dataset
 from rtyolo.models.description import Description, Head
-from rtyolo.paths import replacing
-from rtyolo.progress import progress
+from rtyolo.system.paths import replacing
+from rtyolo.system.progress import progress
 from rtyolo.train.anchors import kmeans_anchors
 from rtyolo.train.data import MIN_SIDE, Scene, Scenes
 from rtyolo.train.loss import yolo_loss
 from rtyolo.train.network import ANCHORS_A_HEAD, STRIDES, Network
-from rtyolo.train.recipe import SIZE_STEP, Recipe
+from rtyolo.train.options import SIZE_STEP, TrainOptions
 from rtyolo.train.schedule import mosaics_at, rate_at, size_at
 
 CHECKPOINT_FORMAT = 1
@@ -71,7 +71,9 @@ def _has_bfloat16(device: torch.device) -> bool:
 class Training:
     """A run that can be saved, and taken up again."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, checkpoint: Path, *, resume: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: TrainOptions, checkpoint: Path, *, resume: bool = False
+    ) -> None:
         self.dataset, self.recipe, self.checkpoint = dataset, recipe, checkpoint
         self.device = _device(recipe.device)
         self.description = describe(dataset, recipe.size)

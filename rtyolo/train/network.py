@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from rtyolo.errors import ModelError, first_line
-from rtyolo.train.recipe import BACKBONES
+from rtyolo.train.options import BACKBONES
 
 STRIDES = (32, 16, 8)
 WIDTHS = (192, 128, 64)

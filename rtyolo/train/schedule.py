@@ -3,7 +3,7 @@
 import numpy as np
 
 from rtyolo.geometry import Size
-from rtyolo.train.recipe import SIZE_STEP
+from rtyolo.train.options import SIZE_STEP
 
 
 def rate_at(progress: float) -> float:

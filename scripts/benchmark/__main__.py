@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rtyolo.detect.device import cores
+from rtyolo.system.cores import cores
 
 from . import features, side_by_side, wide
 from .bench import Bench

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from time import perf_counter
 
-from tests.toy import ffmpeg
+from harness.toy import ffmpeg
 
 
 @dataclass

@@ -7,14 +7,16 @@ from time import process_time
 import numpy as np
 
 import rtyolo
-from rtyolo.detections import Detections, Thresholds
-from rtyolo.options import RunOptions, SourceOptions
-from rtyolo.outputs.draw import annotate
-from rtyolo.outputs.mqtt import MqttSink
+from harness.mosquitto import Mosquitto
+from rtyolo.detections import Detections
+from rtyolo.outputs.draw.annotate import annotate
+from rtyolo.outputs.mqtt.sink import MqttSink
 from rtyolo.outputs.web.snapshots import to_jpeg
 from rtyolo.picture import Picture, PixelFormat
 from rtyolo.pipeline.follow import Follower
-from tests.mosquitto import Mosquitto
+from rtyolo.settings.options import SourceOptions
+from rtyolo.settings.watching import RunOptions
+from rtyolo.thresholds import Thresholds
 
 from .bench import Bench, heading, row
 

@@ -9,7 +9,7 @@ import numpy as np
 import rtyolo
 from rtyolo.detect.cpu.engine import Engine
 from rtyolo.detect.cpu.letterbox import letterbox
-from rtyolo.outputs.encoder import Settings, Shape, VideoEncoder
+from rtyolo.outputs.video.encoder import Settings, Shape, VideoEncoder
 from rtyolo.sources.reader import Reading
 from rtyolo.sources.video import VideoFile
 

@@ -8,7 +8,7 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 import rtyolo
-from rtyolo.outputs.draw import annotate
+from rtyolo.outputs.draw.annotate import annotate
 
 
 def keep_drawn(clip: Path, model: Path, frames: list[int], folder: Path) -> None:

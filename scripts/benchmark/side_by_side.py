@@ -5,9 +5,9 @@ import venv
 from pathlib import Path
 from statistics import median
 
-from rtyolo.detect.device import cores
-from tests.support import ROOT, RTYOLO
-from tests.toy import overlap
+from harness.support import ROOT, RTYOLO
+from harness.toy import overlap
+from rtyolo.system.cores import cores
 
 from .bench import Bench, Timed, heading, row, spread
 from .limit import stage_ms

@@ -11,11 +11,11 @@ from urllib.request import urlopen
 import av
 
 import rtyolo
+from harness.mediamtx import MediaMtx
+from harness.networks import write_network
+from harness.support import RTYOLO, free_port, wait_for
+from harness.toy import ffmpeg, write_clip
 from rtyolo.detect.pool import LanePool
-from tests.mediamtx import MediaMtx
-from tests.models.networks import write_network
-from tests.support import RTYOLO, free_port, wait_for
-from tests.toy import ffmpeg, write_clip
 
 from .bench import Bench, heading, row
 

@@ -5,14 +5,14 @@ from functools import partial
 import cupy
 import numpy as np
 
-from rtyolo.detect.gpu.arrays import device_pictures
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.arrays import device_pictures
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import FixedNetwork, check_input
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Size
 from rtyolo.models.description import Layout
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 from .cases import describe
 from .compare import job_for

@@ -12,11 +12,11 @@ from rtyolo.colour import Colours, Matrix
 from rtyolo.detect.backend import Job
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import FixedNetwork, check_boxes, check_input, numpy_boxes
-from rtyolo.detections import MAX_DETECTIONS, Thresholds
 from rtyolo.geometry import Letterbox, Placement, Size
 from rtyolo.models.description import Description, Head, Layout
 from rtyolo.picture import Picture, PixelFormat
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import MAX_DETECTIONS, Thresholds
 
 SIZE = Size(96, 64)
 USUAL = Thresholds()

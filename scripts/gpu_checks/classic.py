@@ -7,8 +7,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from rtyolo.cuda.device import DeviceBuffer, Mirror
 from rtyolo.detect.cpu.letterbox import letterbox
-from rtyolo.detect.gpu.cuda import DeviceBuffer, Mirror
 from rtyolo.detect.gpu.selftest import numpy_boxes
 
 

@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from rtyolo.cuda import probe
 from rtyolo.detect.backend import Job
 from rtyolo.detect.cpu.letterbox import letterbox
-from rtyolo.detect.gpu import probe
 from rtyolo.detect.gpu.selftest import numpy_boxes, unmatched
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Letterbox
 from rtyolo.picture import Picture
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 from .rows import Unavailable
 from .scenes import demo_frames

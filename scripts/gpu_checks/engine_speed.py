@@ -7,15 +7,15 @@ from functools import partial
 import cupy
 import numpy as np
 
-from rtyolo.detect.gpu import probe
-from rtyolo.detect.gpu.arrays import device_pictures
-from rtyolo.detect.gpu.cuda import Gpu, captured
+from rtyolo.cuda import probe
+from rtyolo.cuda.arrays import device_pictures
+from rtyolo.cuda.device import Gpu, captured
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import unmatched
 from rtyolo.detect.gpu.stages import Stages
-from rtyolo.detections import Thresholds
 from rtyolo.models.precision import with_precision
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 from . import scenes
 from .classic import ClassicLoop

@@ -1,7 +1,7 @@
 """Rung 7: a calibrated graph loses no more in TensorRT than it does in ONNX Runtime."""
 
 from rtyolo.geometry import iou
-from rtyolo.paths import shipped
+from rtyolo.system.paths import shipped
 
 from .compare import need_tensorrt
 from .rows import PASSED, Row
@@ -9,7 +9,7 @@ from .rows import PASSED, Row
 
 def run(settings):
     need_tensorrt()
-    from rtyolo.calibrate import calibrate
+    from rtyolo.detect.calibrate import calibrate
     from rtyolo.detect.detector import Detector
     from rtyolo.sources.sample import sample_pictures
 

@@ -4,7 +4,7 @@ import logging
 from functools import partial
 from logging.handlers import BufferingHandler
 
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.selftest import check_kernels
 
 from .cases import CASES, ties_go_to_the_lower_index_every_time

@@ -8,11 +8,11 @@ import cupy
 import numpy as np
 import pytest
 
+from harness.pretend import cuda, pretend_gpus
 from rtyolo.detect.detector import Detector
 from rtyolo.geometry import Size
 from rtyolo.picture import Picture, PixelFormat
-from rtyolo.stopwatch import Stopwatch
-from tests.detect.gpu.pretend import cuda, pretend_gpus
+from rtyolo.system.stopwatch import Stopwatch
 
 from .rows import Row, Unavailable, judged
 

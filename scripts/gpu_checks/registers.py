@@ -4,7 +4,7 @@ import re
 
 import cupy
 
-from rtyolo.detect.gpu.cuda import COMPILER_OPTIONS, kernel_source
+from rtyolo.cuda.device import COMPILER_OPTIONS, kernel_source
 
 from .rows import Row, judged
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from .rows import Unavailable, guarded
 
 WORK = """
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.device import Gpu
 from scripts.gpu_checks.cases import CASES
 
 for name in ("layout_darknet", "layout_yolov8", "format_NV12", "dense_boxes_need_many_passes"):

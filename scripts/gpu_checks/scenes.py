@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Head, Layout, Model
-from rtyolo.paths import shipped
+from rtyolo.system.paths import shipped
 
 FULL_HD = Size(1920, 1080)
 

@@ -5,13 +5,13 @@ from functools import partial
 
 import cupy
 
-from rtyolo.detect.gpu.arrays import device_pictures
-from rtyolo.detect.gpu.cuda import Gpu, captured
+from rtyolo.cuda.arrays import device_pictures
+from rtyolo.cuda.device import Gpu, captured
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import FixedNetwork, check_boxes, unmatched
 from rtyolo.detect.gpu.stages import Stages
-from rtyolo.detections import Thresholds
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 from . import scenes
 from .compare import job_for

@@ -3,11 +3,11 @@
 import onnx
 import torch
 
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.models.description import METADATA_KEY, Description, Model
 from rtyolo.models.load import load_model
-from rtyolo.paths import shipped
+from rtyolo.system.paths import shipped
 from scripts.torch_graph import TorchGraph
 
 from .compare import compare_lanes

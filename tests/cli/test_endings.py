@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import RTYOLO, cli, wait_for
-from tests.toy import frames_of, lines_of, write_clip
+from harness.support import RTYOLO, cli, wait_for
+from harness.toy import frames_of, lines_of, write_clip
 
 
 @contextmanager

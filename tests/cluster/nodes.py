@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import free_port
+from harness.support import free_port
 
 
 class Nodes:

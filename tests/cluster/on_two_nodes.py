@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 import psutil
 
+from harness.mosquitto import Mosquitto
+from harness.support import RTYOLO, free_port, wait_for
+from harness.toy import block, frames_of, lines_of, overlap, scene, write_clip, write_model
 from tests.cluster.nodes import Nodes
-from tests.mosquitto import Mosquitto
-from tests.support import RTYOLO, free_port, wait_for
-from tests.toy import block, frames_of, lines_of, overlap, scene, write_clip, write_model
 
 SITE = """
 model = "toy.onnx"

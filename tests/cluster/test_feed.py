@@ -2,15 +2,15 @@
 
 import pytest
 
+from harness.support import wait_for
 from rtyolo.cluster.feed import Feed
-from rtyolo.options import RunOptions
-from rtyolo.pipeline.control import Control
+from rtyolo.outputs.targets import plan_targets
 from rtyolo.pipeline.outlet import Outlet
-from rtyolo.pipeline.targets import plan_targets
 from rtyolo.regions import LineCount, Tally
+from rtyolo.settings.watching import RunOptions
 from rtyolo.sources.source import Source, resolve
 from rtyolo.status import SourceStatus
-from tests.support import wait_for
+from rtyolo.system.control import Control
 
 
 class Kept(list):

@@ -5,9 +5,9 @@ import pytest
 pytest.importorskip("cupy")
 
 import rtyolo
+from harness.pretend import pretend_gpus
+from harness.toy import block, overlap
 from rtyolo.config import Site
-from tests.detect.gpu.pretend import pretend_gpus
-from tests.toy import block, overlap
 
 
 @pytest.fixture

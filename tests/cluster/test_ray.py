@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, program
+from harness.support import ROOT, program
 
 
 def test_a_site_on_two_ray_nodes(tmp_path):

@@ -5,11 +5,11 @@ import sys
 import onnx
 import pytest
 
+from harness.networks import write_network
 from rtyolo import Detector, ModelError, OutputError
 from rtyolo.models.cache import MAX_MODEL_BYTES, digest
 from rtyolo.models.load import load_model
 from tests.models.exports import picture, write_export
-from tests.models.networks import write_network
 
 
 @pytest.fixture(autouse=True)

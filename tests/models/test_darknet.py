@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from harness.networks import CFG, write_network
 from rtyolo import ModelError
 from rtyolo.models.cfg import parse_cfg
 from rtyolo.models.darknet import Network
 from rtyolo.models.description import Head
 from rtyolo.models.load import load_model
 from rtyolo.models.runtime import Session
-from tests.models.networks import CFG, write_network
 
 POOL = "[maxpool]\nsize=2\nstride=2\n"
 

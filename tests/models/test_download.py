@@ -10,14 +10,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from harness.networks import write_network
+from harness.support import RTYOLO, wait_for
 from rtyolo import ModelError
 from rtyolo.models import recipes
 from rtyolo.models.cfg import parse_cfg
 from rtyolo.models.darknet import Network
 from rtyolo.models.load import load_model
 from rtyolo.models.recipes import read_recipe, recipe_names
-from tests.models.networks import write_network
-from tests.support import RTYOLO, wait_for
 
 
 class Handler(BaseHTTPRequestHandler):

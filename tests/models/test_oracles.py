@@ -11,14 +11,14 @@ import cv2
 import numpy as np
 import pytest
 
+from harness.networks import write_weights
 from rtyolo import Detector
 from rtyolo.detect.cpu.decode import decode
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Size, iou
 from rtyolo.models.cfg import parse_cfg
 from rtyolo.models.darknet import Network
 from rtyolo.models.runtime import Session
-from tests.models.networks import write_weights
+from rtyolo.thresholds import Thresholds
 
 LIBDARKNET = Path("/usr/lib/darknet/libdarknet.so")
 SIZE = Size(96, 64)

@@ -9,6 +9,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from harness.networks import CFG, write_network
+from harness.pretend import pretend_gpus
 from rtyolo import Detector
 from rtyolo.models import int8
 from rtyolo.models.description import METADATA_KEY
@@ -16,9 +18,7 @@ from rtyolo.models.graph import Graph
 from rtyolo.models.load import load_model
 from rtyolo.models.precision import with_precision
 from rtyolo.models.runtime import Session
-from tests.detect.gpu.pretend import pretend_gpus
 from tests.models.exports import picture, write_export
-from tests.models.networks import CFG, write_network
 
 LAYER = "[convolutional]\nfilters=8\nsize=3\npad=1\nactivation=leaky\n"
 
@@ -135,8 +135,8 @@ def test_tensorrt_for_rtx_builds_the_graph(command, cfg, footage, precision):
     command("build", cfg, "--calibrate", footage, "--device", "cpu")
     model = with_precision(load_model(cfg), precision)
     with pretend_gpus(real_tensorrt=True):
+        from rtyolo.cuda.device import Gpu
         from rtyolo.detect.gpu.compiler import compile_plan
-        from rtyolo.detect.gpu.cuda import Gpu
 
         assert compile_plan(model, model.description.size, 8, Gpu(0)).has_magic
 

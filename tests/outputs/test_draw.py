@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rtyolo.detections import Detections
-from rtyolo.outputs.draw import annotate, class_colour
+from rtyolo.outputs.draw.annotate import annotate, class_colour
 from rtyolo.picture import Picture, PixelFormat
 from rtyolo.results import Result
 

@@ -8,12 +8,12 @@ import cv2
 import pytest
 
 import rtyolo
-from rtyolo.options import RunOptions
-from rtyolo.outputs import courier
-from rtyolo.outputs.mqtt import MqttSink
-from tests.mosquitto import Mosquitto, certificate
-from tests.support import RTYOLO, free_port, wait_for
-from tests.toy import lines_of, scene, write_clip
+from harness.mosquitto import Mosquitto, certificate
+from harness.support import RTYOLO, free_port, wait_for
+from harness.toy import lines_of, scene, write_clip
+from rtyolo.outputs.mqtt import sender as courier
+from rtyolo.outputs.mqtt.sink import MqttSink
+from rtyolo.settings.watching import RunOptions
 
 PASSWORD = "s3cret/p@ss#word"
 

@@ -8,10 +8,10 @@ import pytest
 from PIL import ImageGrab
 
 import rtyolo
+from harness.support import RTYOLO, cli, program, wait_for
+from harness.toy import GREEN, RED, ffmpeg, write_clip
 from rtyolo.pipeline import render
 from tests.browser import chromium
-from tests.support import RTYOLO, cli, program, wait_for
-from tests.toy import GREEN, RED, ffmpeg, write_clip
 
 SEEK_AND_PLAY = """(async () => {
     const video = Object.assign(document.createElement("video"), {src: "%s"});

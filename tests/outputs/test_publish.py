@@ -7,9 +7,9 @@ import av
 import numpy as np
 
 import rtyolo
-from rtyolo.outputs import encoder
-from tests.support import wait_for
-from tests.toy import RED, ffmpeg, frames_of
+from harness.support import wait_for
+from harness.toy import RED, ffmpeg, frames_of
+from rtyolo.outputs.video import encoder
 
 
 def assert_annotated_video_at(url):

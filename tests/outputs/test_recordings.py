@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import rtyolo
-from tests.support import cli, wait_for
-from tests.toy import GREEN, RED, ffmpeg, frames_of, lines_of, seconds_of, write_clip
+from harness.support import cli, wait_for
+from harness.toy import GREEN, RED, ffmpeg, frames_of, lines_of, seconds_of, write_clip
 
 UNEVEN = list(accumulate([0, *[1 / 30] * 10, *[1 / 5] * 5, 4, *[1 / 60] * 10]))
 

@@ -1,4 +1,4 @@
-from rtyolo.detections import Thresholds
+from rtyolo.thresholds import Thresholds
 from tests.tracking.scenes import Scene, thing
 
 

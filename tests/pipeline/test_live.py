@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import rtyolo
+from harness.support import wait_for
+from harness.toy import RED, frames_of, lines_of, scene, seconds_of
 from rtyolo.detect.cpu.engine import Engine
 from rtyolo.outputs.jsonl import JsonLines
-from rtyolo.outputs.video import VideoOutput
-from tests.support import wait_for
-from tests.toy import RED, frames_of, lines_of, scene, seconds_of
+from rtyolo.outputs.video.output import VideoOutput
 
 FOURCC, WIDTH, HEIGHT, FPS = (
     cv2.CAP_PROP_FOURCC,

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from rtyolo.detect.cpu.engine import Engine
-from rtyolo.outputs.encoder import VideoEncoder
+from rtyolo.outputs.video.encoder import VideoEncoder
 
 STAGES = ["decode", "letterbox", "engine", "box decode", "NMS", "deliver", "draw", "encode", "waiting"]
 

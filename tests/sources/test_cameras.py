@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import rtyolo
+from harness.mediamtx import MediaMtx
+from harness.support import cli, free_port, wait_for
+from harness.toy import block, ffmpeg, frames_of, lines_of, overlap, scene, seconds_of, write_clip
 from rtyolo.sources import decoder
-from tests.mediamtx import MediaMtx
-from tests.support import cli, free_port, wait_for
-from tests.toy import block, ffmpeg, frames_of, lines_of, overlap, scene, seconds_of, write_clip
 
 
 def assert_sees_block(source, toy, frames=10, **options):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import rtyolo
-from tests.toy import ffmpeg, frames_of, lines_of, scene, write_clip
+from harness.toy import ffmpeg, frames_of, lines_of, scene, write_clip
 
 
 def errors(stderr):

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import rtyolo
+from harness.toy import GREEN, RED, block, ffmpeg, frames_of, overlap, scene, write_clip
 from rtyolo.sources.pictures import read_picture, upright_size
-from tests.toy import GREEN, RED, block, ffmpeg, frames_of, overlap, scene, write_clip
 
 
 def first_result(source, toy, **options):

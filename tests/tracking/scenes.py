@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from rtyolo.detections import Detections, Thresholds
-from rtyolo.options import SourceOptions
+from rtyolo.detections import Detections
 from rtyolo.picture import Picture
 from rtyolo.pipeline.follow import Follower
 from rtyolo.results import Result
+from rtyolo.settings.options import SourceOptions
+from rtyolo.thresholds import Thresholds
 
 NAMES = ("person", "car", "truck")
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 import rtyolo
-from rtyolo.outputs.draw import class_colour
-from rtyolo.outputs.overlay import LINE, OCCUPIED_ZONE
-from tests.toy import block, frames_of, lines_of, write_clip
+from harness.toy import block, frames_of, lines_of, write_clip
+from rtyolo.outputs.draw.annotate import class_colour
+from rtyolo.outputs.draw.overlay import LINE, OCCUPIED_ZONE
 
 
 def columns_of(colour, row):

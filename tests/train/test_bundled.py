@@ -8,15 +8,15 @@ import numpy as np
 import onnx
 import pytest
 
+from harness.toy import overlap
+from rtyolo.datasets.coco import Dataset, read_coco
+from rtyolo.datasets.evaluate import evaluate
 from rtyolo.detect.detector import Detector
-from rtyolo.evaluate import evaluate
 from rtyolo.geometry import Size, iou
-from rtyolo.labels import Dataset, read_coco
 from rtyolo.models.load import load_model
 from rtyolo.models.precision import with_precision
 from rtyolo.models.text import COCO_NAMES
-from rtyolo.paths import shipped
-from tests.toy import overlap
+from rtyolo.system.paths import shipped
 
 BUNDLED, DEMO = shipped("engines") / "bundled.onnx", shipped("engines") / "demo.mp4"
 
@@ -84,10 +84,10 @@ def test_it_reaches_its_accuracy_on_people(shared):
 def test_tensorrt_builds_it():
     pytest.importorskip("cupy")
     pytest.importorskip("tensorrt_rtx")
-    from tests.detect.gpu.pretend import pretend_gpus
+    from harness.pretend import pretend_gpus
 
     with pretend_gpus(real_tensorrt=True):
+        from rtyolo.cuda.device import Gpu
         from rtyolo.detect.gpu.compiler import compile_plan
-        from rtyolo.detect.gpu.cuda import Gpu
 
         assert compile_plan(with_precision(load_model(None), "fp16"), Size(384, 224), 8, Gpu(0)).has_magic

@@ -3,13 +3,13 @@ import pytest
 
 from rtyolo.geometry import Size
 from rtyolo.train.data import Scenes
-from rtyolo.train.recipe import Recipe
+from rtyolo.train.options import TrainOptions
 from rtyolo.train.schedule import size_at
 from tests.train.shapes import write_set
 
 pytest.importorskip("yaml")
 
-from rtyolo.train.yolo_labels import read_yolo
+from rtyolo.datasets.yolo import read_yolo
 
 
 @pytest.mark.parametrize("mosaics", [0, 1])
@@ -42,4 +42,4 @@ def test_a_run_ends_at_the_size_that_the_model_will_use():
     [({}, 0.05), ({"epochs": 10}, 0.5), ({"minutes": 4}, 0.25), ({"epochs": 10, "minutes": 4}, 0.5)],
 )
 def test_the_nearer_limit_sets_the_schedule(limits, progress):
-    assert Recipe(**limits).progress(epochs=5, seconds=60) == progress
+    assert TrainOptions(**limits).progress(epochs=5, seconds=60) == progress

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rtyolo.detect.cpu.decode import decode
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Letterbox, Size
 from rtyolo.models.description import Description, Head
+from rtyolo.thresholds import Thresholds
 from rtyolo.train.anchors import kmeans_anchors, shape_iou
 from rtyolo.train.targets import encode, ignored
 

@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from harness.toy import lines_of, overlap
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Head
-from tests.toy import lines_of, overlap
 from tests.train.shapes import COLOURS, picture, write_set
 
 pytest.importorskip("torch")
@@ -19,7 +19,7 @@ import torch
 from rtyolo.train.export import export
 from rtyolo.train.loop import Training
 from rtyolo.train.network import STRIDES, Network
-from rtyolo.train.recipe import BACKBONES
+from rtyolo.train.options import BACKBONES
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from rtyolo.errors import RtyoloError, SourceError
 
 pytest.importorskip("yaml")
 
-from rtyolo.train.yolo_labels import read_yolo
+from rtyolo.datasets.yolo import read_yolo
 
 LINES = "0 0.25 0.5 0.3 0.4\n1 0.5 0.5 1 1\n"
 BOXES = [[20, 30, 80, 70], [0, 0, 200, 100]]

@@ -13,7 +13,7 @@ from rtyolo.detections import Detections
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Model
 from rtyolo.models.runtime import Session
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
 
 
 class CpuLane:

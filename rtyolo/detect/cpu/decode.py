@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Boxes, Size
 from rtyolo.models.description import Description, Head, Layout
+from rtyolo.thresholds import Thresholds
 
 Floats = NDArray[np.float32]
 

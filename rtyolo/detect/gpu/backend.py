@@ -1,7 +1,7 @@
 """The detector on TensorRT."""
 
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.builder import load_engine
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.library import TITLE
 from rtyolo.geometry import Size

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.device import split
 from rtyolo.detect.gpu.compiler import compile_plan
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.engine import Engine
 from rtyolo.detect.gpu.library import TITLE
 from rtyolo.detect.gpu.plan import CHECKSUM, Plan
@@ -19,8 +19,8 @@ from rtyolo.errors import ModelError, OutputError, UsageError
 from rtyolo.geometry import Size
 from rtyolo.models.description import METADATA_KEY, Model, Precision
 from rtyolo.models.precision import with_precision
-from rtyolo.paths import cache_folder, replacing
-from rtyolo.progress import progress
+from rtyolo.system.paths import cache_folder, replacing
+from rtyolo.system.progress import progress
 
 RECIPE = 1
 """Part of every cache key. Raise it when compiler.py builds differently."""

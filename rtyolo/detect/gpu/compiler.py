@@ -4,14 +4,14 @@ import threading
 from concurrent.futures import Future, wait
 from typing import Any, SupportsInt
 
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.engine import OUTPUT_ORDER
 from rtyolo.detect.gpu.library import IS_RTX, LOGGER, TITLE, sides, started, tidy, trt
 from rtyolo.detect.gpu.plan import Plan
 from rtyolo.errors import DeviceError, ModelError, first_line
 from rtyolo.geometry import Size
 from rtyolo.models.description import METADATA_KEY, Model
-from rtyolo.progress import Update, progress
+from rtyolo.system.progress import Update, progress
 
 _THREAD = "engine build"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rtyolo.detect.gpu.cuda import Gpu
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.library import IS_RTX, LOGGER, TITLE, sides, started, trt
 from rtyolo.detect.gpu.network import Tensor, batch_sizes
 from rtyolo.detect.gpu.plan import Plan

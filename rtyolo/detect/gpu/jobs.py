@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rtyolo.colour import Colours, yuv_to_rgb
+from rtyolo.cuda.device import Mirror
 from rtyolo.detect.backend import Job
-from rtyolo.detect.gpu.cuda import Mirror
 from rtyolo.models.description import Description, Layout
 from rtyolo.picture import Picture, PixelFormat
 

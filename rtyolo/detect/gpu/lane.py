@@ -8,14 +8,14 @@ from typing import Any
 
 import cupy
 
+from rtyolo.cuda.device import Gpu, abandon, captured
 from rtyolo.detect.backend import Job
-from rtyolo.detect.gpu.cuda import Gpu, abandon, captured
 from rtyolo.detect.gpu.network import Network
 from rtyolo.detect.gpu.stages import Stages
 from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError
 from rtyolo.models.description import Description
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
 
 Steps = dict[str, Callable[[], None]]
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from rtyolo.detect.gpu.probe import find_tensorrt
+from rtyolo.cuda.probe import find_tensorrt
 from rtyolo.errors import DeviceError
 
 if TYPE_CHECKING:

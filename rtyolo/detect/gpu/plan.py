@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rtyolo.detect.gpu.probe import gpu_problem
+from rtyolo.cuda.probe import gpu_problem
 from rtyolo.errors import DeviceError, ModelError, first_line
 from rtyolo.geometry import Size
 
@@ -70,7 +70,7 @@ def plan_shapes(path: Path, device: int = 0) -> PlanShapes:
     """Load a ready plan to see what it takes and gives."""
     if problem := gpu_problem(device):
         raise DeviceError(f"{path.name} is a TensorRT engine, which needs a GPU, but {problem}")
-    from rtyolo.detect.gpu.cuda import Gpu
+    from rtyolo.cuda.device import Gpu
     from rtyolo.detect.gpu.engine import Engine
 
     plan, gpu = Plan.read(path), Gpu(device)

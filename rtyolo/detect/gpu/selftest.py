@@ -7,19 +7,20 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.backend import Job
 from rtyolo.detect.cpu.decode import decode
 from rtyolo.detect.cpu.letterbox import letterbox
 from rtyolo.detect.cpu.nms import survivors
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.network import Tensor, batch_sizes
-from rtyolo.detections import Detections, Thresholds
+from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError
 from rtyolo.geometry import Letterbox, Size
 from rtyolo.models.description import Description, Head
 from rtyolo.picture import Picture, PixelFormat
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 Array = NDArray[Any]
 

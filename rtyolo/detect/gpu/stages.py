@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32, uint32, uint64
 
-from rtyolo.detect.gpu.cuda import DeviceBuffer, Mirror, PinnedBuffer, kernel
+from rtyolo.cuda.device import DeviceBuffer, Mirror, PinnedBuffer, kernel
 from rtyolo.detect.gpu.jobs import JobTable
 from rtyolo.detect.gpu.network import Network
 from rtyolo.detect.gpu.sections import find_sections, pack_sections
-from rtyolo.detections import MAX_DETECTIONS, Detections
+from rtyolo.detections import Detections
 from rtyolo.errors import ModelError
 from rtyolo.models.description import Description, Layout
+from rtyolo.thresholds import MAX_DETECTIONS
 
 # `Result`, `Kept` and `CHUNK` in kernels/nms.cu.
 RESULT = np.dtype(

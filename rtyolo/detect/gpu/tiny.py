@@ -7,20 +7,20 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.backend import Job
 from rtyolo.detect.cpu.backend import CpuBackend
 from rtyolo.detect.gpu.compiler import compile_plan
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.engine import Engine
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import SMALL, check_boxes
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Letterbox
 from rtyolo.models.description import METADATA_KEY, Model
 from rtyolo.models.load import load_model
 from rtyolo.models.precision import with_precision
 from rtyolo.picture import Picture
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 
 def tiny_model(folder: Path) -> Model:

@@ -12,9 +12,9 @@ import threading
 from aiohttp import web
 
 from rtyolo.errors import OptionError, OutputError, first_line
-from rtyolo.options import RunOptions
 from rtyolo.outputs.web.access import Access
 from rtyolo.outputs.web.routes import Routes
+from rtyolo.settings.watching import RunOptions
 from rtyolo.status import Monitor
 
 _CLOSE_SECONDS = 0.25

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from rtyolo.detect.cpu.decode import decode
-from rtyolo.detections import Thresholds
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Head, Layout
+from rtyolo.thresholds import Thresholds
 
 HEADS = (
     Head(32, ((116, 90), (156, 198), (373, 326))),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.detect.gpu.pretend import pretend_gpus
+from harness.pretend import pretend_gpus
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def machine():
 
 @pytest.fixture
 def gpu(machine):
-    from rtyolo.detect.gpu.cuda import Gpu
+    from rtyolo.cuda.device import Gpu
 
     return Gpu(0)
 

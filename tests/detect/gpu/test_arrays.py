@@ -10,8 +10,8 @@ pytest.importorskip("cupy")
 
 import cupy
 
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.detector import Detector
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.selftest import check_boxes
 from rtyolo.errors import UsageError
 

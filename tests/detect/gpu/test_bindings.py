@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, program
+from harness.support import ROOT, program
 
 MAKE_STUBS = "import sys, pybind11_stubgen as s; s.main(['tensorrt_bindings.tensorrt', *sys.argv[1:]])"
 

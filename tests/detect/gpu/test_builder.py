@@ -10,6 +10,7 @@ import pytest
 pytest.importorskip("cupy")
 pytest.importorskip("tensorrt_rtx")
 
+from harness.pretend import tensorrt
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu import builder, compiler, engine
 from rtyolo.detect.gpu.builder import build_engine
@@ -20,7 +21,6 @@ from rtyolo.detect.gpu.tiny import check_engine
 from rtyolo.errors import ModelError
 from rtyolo.geometry import Size
 from rtyolo.models.description import METADATA_KEY, Description, Head
-from tests.detect.gpu.pretend import tensorrt
 
 SIZE = SMALL.size
 

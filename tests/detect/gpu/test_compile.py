@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support import ROOT, program
+from harness.support import ROOT, program
 
 KERNELS = sorted(path.stem for path in (ROOT / "kernels").glob("*.cu"))
 

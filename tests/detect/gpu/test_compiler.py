@@ -13,6 +13,8 @@ import pytest
 pytest.importorskip("cupy")
 pytest.importorskip("tensorrt_rtx")
 
+from harness.pretend import pretend_gpus
+from harness.support import ROOT, wait_for
 from rtyolo.detect.gpu.compiler import compile_plan
 from rtyolo.detect.gpu.engine import OUTPUT_ORDER, Engine
 from rtyolo.detect.gpu.library import trt
@@ -21,16 +23,14 @@ from rtyolo.errors import ModelError
 from rtyolo.geometry import Size
 from rtyolo.models.load import load_model
 from rtyolo.models.precision import with_precision
-from rtyolo.progress import displayed_by
-from tests.detect.gpu.pretend import pretend_gpus
+from rtyolo.system.progress import displayed_by
 from tests.models.exports import write_export
-from tests.support import ROOT, wait_for
 
 LEAVING = """
 import sys, threading
 from rtyolo import Detector
 from rtyolo.detect.gpu.library import trt
-from tests.detect.gpu.pretend import pretend_gpus
+from harness.pretend import pretend_gpus
 
 building, real = threading.Event(), trt.Builder.build_serialized_network
 
@@ -62,7 +62,7 @@ def build(model, gpu, size=None):
 
 @pytest.mark.parametrize("capability", [(7, 5), (8, 6), (8, 9), (12, 0)])
 def test_it_builds_for_each_kind_of_gpu(machine, model, capability):
-    from rtyolo.detect.gpu.cuda import Gpu
+    from rtyolo.cuda.device import Gpu
 
     machine.capability = capability
     build(model, Gpu(0))

@@ -13,11 +13,12 @@ pytest.importorskip("cupy")
 
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu.selftest import check_boxes, unmatched
-from rtyolo.detections import Detections, Thresholds
+from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError, ModelError
 from rtyolo.models.description import Layout
 from rtyolo.picture import Picture
-from rtyolo.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.thresholds import Thresholds
 
 
 def assert_as_on_the_cpu(results, model, pictures, **options):
@@ -112,7 +113,7 @@ def test_a_fatal_error_is_one_line_now_and_later_and_leaves_the_other_gpu(machin
 
 
 def test_an_engine_that_fails_at_its_first_run_is_one_line(machine, detector, pictures, monkeypatch):
-    monkeypatch.setattr("tests.detect.gpu.pretend.tensorrt.Context.execute_async_v3", lambda *_: False)
+    monkeypatch.setattr("harness.pretend.tensorrt.Context.execute_async_v3", lambda *_: False)
     with pytest.raises(DeviceError, match=r"^TensorRT.* can't run tiny.onnx on GPU 0: [^\n]+$"):
         detector(pictures[0])
 

@@ -7,14 +7,14 @@ import pytest
 pytest.importorskip("cupy")
 pytest.importorskip("tensorrt_rtx")
 
+from harness.pretend import pretend_gpus, tensorrt
+from rtyolo.cuda.device import Gpu
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu.compiler import compile_plan
-from rtyolo.detect.gpu.cuda import Gpu
 from rtyolo.detect.gpu.plan import Plan
 from rtyolo.detect.gpu.selftest import check_boxes
 from rtyolo.models.load import load_model
 from rtyolo.models.precision import with_precision
-from tests.detect.gpu.pretend import pretend_gpus, tensorrt
 
 EXPORTS = {
     "yolov5": "yolov5n_fp16",

@@ -10,10 +10,10 @@ import pytest
 
 pytest.importorskip("cupy")
 
+from harness.pretend import pretend_environment
+from harness.support import ROOT
 from scripts import gpu_check
 from scripts.gpu_checks.rows import FAILED, MEASURED, MISSED, NOT_RUN, PASSED, Settings, guarded
-from tests.detect.gpu.pretend import pretend_environment
-from tests.support import ROOT
 
 
 def run_script(folder, *arguments, **options):
@@ -37,7 +37,7 @@ def run_script(folder, *arguments, **options):
 )
 def test_a_check_runs_through(name, results, model, tmp_path, monkeypatch):
     pytest.importorskip("torch")
-    from tests.detect.gpu.pretend import nvdec, pytorch
+    from harness.pretend import nvdec, pytorch
 
     if name in ("torch_engine", "stage_speed"):
         pytorch.install(monkeypatch)

@@ -8,14 +8,14 @@ import pytest
 
 pytest.importorskip("cupy")
 
-from rtyolo.detect.gpu import cuda
+from harness.pretend import pretend_environment
+from harness.pretend.kernels import sanitizer_environment
+from rtyolo.cuda import device as cuda
 from rtyolo.errors import DeviceError
 from scripts.gpu_checks import cases
-from tests.detect.gpu.pretend import pretend_environment
-from tests.detect.gpu.pretend.kernels import sanitizer_environment
 
 UNDER_SANITIZER = """
-from rtyolo.detect.gpu import cuda
+from rtyolo.cuda import device as cuda
 from scripts.gpu_checks.cases import CASES
 
 for name, case in CASES.items():
@@ -60,7 +60,7 @@ def test_a_planted_missing_barrier_is_caught(gpu, monkeypatch):
 
 @pytest.mark.gpu
 def test_every_case_on_a_real_gpu():
-    from rtyolo.detect.gpu.probe import gpu_problem
+    from rtyolo.cuda.probe import gpu_problem
 
     if problem := gpu_problem(0):
         pytest.skip(problem)

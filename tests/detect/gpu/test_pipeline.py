@@ -8,15 +8,15 @@ import pytest
 pytest.importorskip("cupy")
 
 import rtyolo
+from harness.pretend import pretend_environment, pretend_gpus
+from harness.support import cli, wait_for
+from harness.toy import block, frames_of, lines_of, overlap, write_clip
 from rtyolo.detect.gpu.lane import GpuLane
 from rtyolo.detect.gpu.selftest import check_boxes
 from rtyolo.errors import DeviceError
 from rtyolo.sources import nvdec
 from rtyolo.sources.reader import Reading
 from rtyolo.sources.video import VideoFile
-from tests.detect.gpu.pretend import pretend_environment, pretend_gpus
-from tests.support import cli, wait_for
-from tests.toy import block, frames_of, lines_of, overlap, write_clip
 
 LAUNCHES = 30
 """More than the frames that can be in flight, so some have arrived by then."""

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.pretend import pretend_environment
+from harness.support import cli
+from rtyolo.api.doctor import examine
+from rtyolo.cuda import probe
 from rtyolo.detect.detector import Detector
-from rtyolo.detect.gpu import probe
-from rtyolo.doctor import examine
 from rtyolo.errors import DeviceError
-from tests.detect.gpu.pretend import pretend_environment
-from tests.support import cli
 
 
 def no_driver():
@@ -75,7 +75,7 @@ def test_a_gpu_that_is_not_there_lists_those_that_are(machine):
 
 def test_choosing_the_cpu_loads_no_gpu_library():
     script = (
-        "import sys, rtyolo.doctor, rtyolo.detect.detector as d; d.choose_gpu('cpu');"
+        "import sys, rtyolo.api.doctor, rtyolo.detect.detector as d; d.choose_gpu('cpu');"
         "sys.exit(any(name.startswith(('cupy', 'tensorrt')) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
@@ -84,7 +84,7 @@ def test_choosing_the_cpu_loads_no_gpu_library():
 def test_cupy_loads_and_compiles_where_no_cache_can_be_written(tmp_path):
     pytest.importorskip("cupy")
     script = (
-        "from unittest.mock import Mock; from rtyolo.detect.gpu import probe\n"
+        "from unittest.mock import Mock; from rtyolo.cuda import probe\n"
         "compiler = probe.find_cupy(None).cuda.compiler\n"
         "compiler._get_arch_for_options_for_nvrtc = lambda _: ('-arch=sm_90', 'cubin')\n"
         "compiler.function, compiler._kernel_cache_backend = Mock(), None\n"
@@ -111,7 +111,7 @@ def test_doctor_is_content_without_a_gpu():
 
 
 def test_doctor_catches_a_wrong_kernel(machine, monkeypatch):
-    from rtyolo.detect.gpu import cuda
+    from rtyolo.cuda import device as cuda
 
     source = cuda.kernel_source
     monkeypatch.setattr(cuda, "kernel_source", lambda name: source(name).replace("position + 1", "position"))

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.toy import write_clip
 from rtyolo import Stream
-from tests.toy import write_clip
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import rtyolo
+from harness.support import wait_for
+from harness.toy import RED, write_model
 from tests.browser import chromium
-from tests.support import wait_for
-from tests.toy import RED, write_model
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 

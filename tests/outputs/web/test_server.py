@@ -11,10 +11,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import rtyolo
-from rtyolo.outputs import draw
+from harness.support import wait_for
+from harness.toy import scene
+from rtyolo.outputs.draw import annotate as draw
 from rtyolo.outputs.web import snapshots
-from tests.support import wait_for
-from tests.toy import scene
 
 GATE, ALL = "gate=160,240,160,0", "all=0,0,100%,100%"
 PATHS = ["/", "/page.js", "/status", "/snapshot/yard.jpg", "/healthz", "/metrics"]

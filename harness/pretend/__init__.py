@@ -1,0 +1,70 @@
+"""Pretend GPUs, on which all of rtyolo's own GPU code runs, kernels included. No figure from them is a GPU's.
+
+In this process:
+
+    with pretend_gpus(2) as machine:
+        Detector(model, device="cuda:1")(picture)
+    assert machine.started == {1}
+
+In a command and every Python process that it starts:
+
+    cli("run", video, "--device", "cuda:0,cuda:1", env=pretend_environment(2))
+
+`fail_after=N` breaks a GPU after N graph launches. machine.py lists what else can be set and read.
+"""
+
+import json
+import os
+import weakref
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from harness.support import ROOT, program
+
+
+@contextmanager
+def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False):
+    """With `real_tensorrt`, TensorRT for RTX builds real engines, which can't then be loaded.
+
+    With `decoder`, the GPUs have NVDEC.
+    """
+    _skip_without_parts()
+    from harness.pretend import cuda, nvdec, tensorrt
+    from harness.pretend.machine import DriverLibrary, Machine
+    from rtyolo.cuda import device as ours
+    from rtyolo.cuda import probe
+    from rtyolo.detect.gpu.lane import GpuLane
+
+    machine, lanes, make_lane = Machine(gpus, fail_after), weakref.WeakSet(), GpuLane.__init__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(probe, "nvidia_gpu_present", lambda: True)
+        patch.setattr(probe, "open_driver", lambda: DriverLibrary(machine))
+        cuda.install(patch, machine)
+        if not real_tensorrt:
+            tensorrt.install(patch)
+        if decoder:
+            nvdec.install(patch)
+        patch.setattr(GpuLane, "__init__", lambda lane, *given: lanes.add(lane) or make_lane(lane, *given))
+        ours.kernel.cache_clear()
+        try:
+            yield machine
+        finally:
+            for lane in lanes:  # One that is collected later would call on the next machine.
+                lane.__del__()
+                vars(lane).clear()
+            ours.kernel.cache_clear()
+
+
+def pretend_environment(gpus=1, fail_after=None, decoder=False):
+    _skip_without_parts()
+    paths = os.pathsep.join([str(Path(__file__).parent / "site"), str(ROOT)])
+    return os.environ | {"PYTHONPATH": paths, "PRETEND_GPUS": json.dumps([gpus, fail_after, False, decoder])}
+
+
+def _skip_without_parts():
+    program("g++")
+    if not (find_spec("cupy") and find_spec("tensorrt_rtx")) or find_spec("tensorrt"):
+        pytest.skip("pretend GPUs need the rtx extra, without the cuda12 or cuda13 extra")

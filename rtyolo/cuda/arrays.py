@@ -1,0 +1,100 @@
+"""Pixels that are already on a GPU, as pictures, without a trip through the host."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+
+from rtyolo.cuda.device import FAILURES, Gpu
+from rtyolo.errors import DeviceError, UsageError, first_line
+from rtyolo.picture import Picture, Pixels, check_size
+
+_gpu = cache(Gpu)  # Reading a device's properties can take a millisecond.
+
+
+def device_pictures(array: Any) -> list[Picture]:
+    """View a CuPy, PyTorch or PyCUDA array of BGR bytes, [h, w, 3] or [n, h, w, 3], with any strides.
+
+    Returns once the work that its owner had queued is done, so any stream may read the pictures.
+    """
+    interface = array.__cuda_array_interface__
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if dtype != np.uint8 or len(shape) not in (3, 4) or shape[-1] != 3 or 0 in shape[-3:]:
+        raise UsageError(
+            f"a picture is uint8 BGR of shape [height, width, 3] or [n, height, width, 3], "
+            f"not {dtype} {list(shape)}."
+        )
+    if shape[0] == 0:
+        return []
+    gpu = _gpu(_owner(interface["data"][0]))
+    callers_context = driver.ctxGetCurrent()
+    with gpu:  # On any other device, CuPy would copy the array.
+        if type(array).__module__.startswith("pycuda") and callers_context != driver.ctxGetCurrent():
+            raise UsageError(
+                "the array is in PyCUDA's own context. Import pycuda.autoprimaryctx, not autoinit."
+            )
+        _wait_for_producer(array)
+        pixels = cupy.asarray(array)
+    pictures = [Picture((pixels,))] if len(shape) == 3 else [Picture((pixels[n],)) for n in range(shape[0])]
+    check_size(pictures[0].size, "the array")
+    return pictures
+
+
+def _owner(address: int) -> int:
+    try:
+        index: int = runtime.pointerGetAttributes(address).device
+    except FAILURES as error:
+        raise DeviceError(f"the array's GPU can't be reached: {first_line(error)}.") from error
+    if index < 0:
+        raise UsageError("the array isn't in a GPU's memory.")
+    return index
+
+
+def _wait_for_producer(array: Any) -> None:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):  # Its interface names no stream.
+        torch.cuda.current_stream(array.device).synchronize()
+    else:
+        # Read here, on the array's own device: CuPy names the current device's stream.
+        runtime.streamSynchronize(array.__cuda_array_interface__.get("stream") or runtime.streamLegacy)
+
+
+def nvdec_options(device: int) -> dict[str, str]:
+    """Options for PyAV's `HWAccel`, which must then be opened on this same thread.
+
+    Decoded frames have to be in CuPy's context. FFmpeg's `primary_ctx` refuses that context once another
+    library has started it, so it is made current here for FFmpeg to adopt.
+    """
+    with Gpu(device):
+        runtime.free(0)  # Starts the context, and reports a device that has none to give.
+    runtime.setDevice(device)
+    return {"primary_ctx": "0", "current_ctx": "1"}
+
+
+def nvdec_planes(frame: Any) -> tuple[Any, ...]:
+    """The Y and UV planes of PyAV's hardware NV12 frame. Each holds a reference to the frame's memory."""
+    _, device = frame.planes[0].__dlpack_device__()
+    wait_for_decoder(device)
+    with _gpu(device):
+        return tuple(cupy.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
+
+
+def wait_for_decoder(device: int) -> None:
+    """PyAV takes no stream, and FFmpeg copies each frame out of the decoder on the legacy one."""
+    with _gpu(device):
+        runtime.streamSynchronize(runtime.streamLegacy)
+
+
+class NvdecPicture(Picture):
+    """Its rows are padded, and for those CuPy's `get` would compile a kernel and copy twice."""
+
+    def host_planes(self) -> list[Pixels]:
+        copies = tuple(np.empty(plane.shape, np.uint8) for plane in self.planes)
+        with _gpu(self.planes[0].data.device_id):
+            for copy, plane in zip(copies, self.planes, strict=True):
+                row, source = copy[0].size, (plane.data.ptr, plane.strides[0])
+                runtime.memcpy2D(copy.ctypes.data, row, *source, row, len(copy), runtime.memcpyDeviceToHost)
+        return Picture(copies, self.format).host_planes()

@@ -1,0 +1,25 @@
+"""How a source is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rtyolo.settings import values
+from rtyolo.settings.group import Options, option
+
+if TYPE_CHECKING:
+    from rtyolo.geometry import Size
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureOptions(Options):
+    """Capture"""
+
+    duration: float | None = option(None, values.number(0.001), "SECONDS", "Stop after this much video.")
+    max_frames: int | None = option(None, values.number(1, whole=True), "N", "Stop after this many frames.")
+    detect_fps: float | None = option(None, values.number(0.001), "N", "Most detections a second, by source.")
+    rtsp_transport: str = option("tcp", values.choice("tcp", "udp"), "KIND", "tcp or udp.")
+    timeout: float = option(3, values.number(0.1, 600), "SECONDS", "Reconnect a camera silent for this long.")
+    camera_size: Size | None = option(None, values.size, "WxH", "The picture size to ask a webcam for.")
+    camera_fps: float | None = option(None, values.number(1, 1000), "N", "The rate to ask a webcam for.")

@@ -1,0 +1,29 @@
+"""Every group of options that a run takes."""
+
+from dataclasses import dataclass
+
+from rtyolo.settings.boxes import BoxOptions
+from rtyolo.settings.capture import CaptureOptions
+from rtyolo.settings.drawing import DrawOptions
+from rtyolo.settings.group import Options
+from rtyolo.settings.model import DetectorOptions
+from rtyolo.settings.outputs import OutputOptions
+from rtyolo.settings.tracking import TrackOptions
+from rtyolo.settings.watching import RunOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(OutputOptions, DrawOptions, TrackOptions, CaptureOptions, BoxOptions):
+    """What may differ from one source to the next."""
+
+
+GROUPS: tuple[type[Options], ...] = (
+    DetectorOptions,
+    OutputOptions,
+    DrawOptions,
+    RunOptions,
+    BoxOptions,
+    TrackOptions,
+    CaptureOptions,
+)
+"""Everything that a run takes, in the order of its help."""

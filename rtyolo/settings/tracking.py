@@ -1,0 +1,26 @@
+"""What is followed and counted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rtyolo.regions import Line, Zone
+from rtyolo.settings import values
+from rtyolo.settings.group import Options, option
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackOptions(Options):
+    """Tracking and counting"""
+
+    track: bool = option(False, values.switch, "", "Give each object a steady id.")
+    lines: tuple[Line, ...] = option(
+        (), Line.several, "NAME=POINTS", "Count crossings of door=X1,Y1,X2,Y2, in pixels or %.", flag="--line"
+    )
+    zones: tuple[Zone, ...] = option(
+        (), Zone.several, "NAME=POINTS", "Count what is inside yard=X1,Y1,X2,Y2,X3,Y3,...", flag="--zone"
+    )

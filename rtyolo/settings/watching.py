@@ -1,0 +1,58 @@
+"""Who watches the whole run: a window, browsers and a broker."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rtyolo.errors import UsageError
+from rtyolo.settings import values
+from rtyolo.settings.group import Options, option
+
+if TYPE_CHECKING:
+    pass
+
+
+def _listen_address(value: Any) -> tuple[str, int]:
+    given = ":".join(map(str, value)) if isinstance(value, tuple | list) else str(value).strip()
+    match = re.fullmatch(r"(?:\[?([\w.:%-]*?)\]?:)?(\d{1,5})", given, re.ASCII)
+    if not match or int(match[2]) > 65535:
+        raise UsageError(f"{value!r} is not a port up to 65535, or an address such as 0.0.0.0:8080.")
+    return match[1] or "127.0.0.1", int(match[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """Watching"""
+
+    show: bool = option(False, values.switch, "", "Show the annotated video in a window.")
+    web: tuple[str, int] | None = option(
+        None,
+        _listen_address,
+        "[HOST:]PORT",
+        "Serve a live page, snapshots and metrics, on loopback unless told.",
+    )
+    web_token: str | None = option(
+        None,
+        values.text,
+        "TOKEN",
+        "The page's password, needed past loopback. RTYOLO_WEB_TOKEN also sets it.",
+        secret=True,
+    )
+    mqtt: str | None = option(
+        None,
+        values.text,
+        "URL",
+        "Send results to mqtt[s]://[USER:PASSWORD@]HOST[:PORT][/PREFIX].",
+        secret=True,
+    )
+    mqtt_events_only: bool = option(False, values.switch, "", "Send the broker events, but no detections.")
+    mqtt_ca: Path | None = option(
+        None, values.path, "FILE", "Trust this authority, not the system's, for mqtts."
+    )
+    mqtt_cert: Path | None = option(None, values.path, "FILE", "A client certificate for mqtts.")
+    mqtt_key: Path | None = option(
+        None, values.path, "FILE", "Its private key, if that is a file of its own."
+    )
