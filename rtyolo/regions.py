@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, ClassVar, NamedTuple, Self
 
 from rtyolo.errors import UsageError
-from rtyolo.settings import values
 
 XY = tuple[float, float]
 Counts = Mapping[str, int]
@@ -58,7 +58,7 @@ class Region:
         """Read one, a list, or a table of names and points."""
         if isinstance(given, Mapping):
             given = [cls(name, points) for name, points in given.items()]
-        found: tuple[Self, ...] = values.each(cls.parse)(given)
+        found = tuple(map(cls.parse, given if isinstance(given, list | tuple | set | frozenset) else [given]))
         names = [region.name for region in found]
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise UsageError(f"two {cls.kind}s are named {repeated!r}.")
@@ -132,10 +132,10 @@ def _coordinates(points: Any) -> tuple[list[float], bool]:
 
 
 def _number(word: str) -> float:
-    try:
-        return float(values.number(-MAX_COORDINATE, MAX_COORDINATE)(word.removesuffix("%")))
-    except UsageError:
-        raise UsageError(f"has {word!r} where a coordinate should be.") from None
+    with suppress(ValueError):
+        if abs(number := float(word.removesuffix("%"))) <= MAX_COORDINATE:
+            return number
+    raise UsageError(f"has {word!r} where a coordinate should be.")
 
 
 class LineCount(NamedTuple):

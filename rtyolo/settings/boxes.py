@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rtyolo.settings import values
 from rtyolo.settings.group import Options, option
 from rtyolo.thresholds import MAX_DETECTIONS, Thresholds
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)

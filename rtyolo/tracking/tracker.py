@@ -101,14 +101,7 @@ class Tracker:
         ids, velocities = np.zeros(len(detections), np.int64), np.zeros((len(detections), 4), np.float32)
         ids[columns], velocities[columns] = self._facts["id"][rows], motion.velocities(self._states)[rows]
         self._keep((self._facts["id"] > 0) | (self._facts["seen"] == self.clock))
-        return replace(
-            detections,
-            boxes=detections.boxes[confident],
-            scores=detections.scores[confident],
-            class_ids=detections.class_ids[confident],
-            track_ids=ids[confident],
-            velocities=velocities[confident],
-        )
+        return replace(detections, track_ids=ids, velocities=velocities)[confident]
 
     def tracks(self) -> list[Track]:
         """Everything being followed, in sight or not."""

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import motmetrics
 import numpy as np
 import pytest
@@ -121,6 +123,12 @@ def test_one_vehicle_under_two_classes_is_one_track_of_the_commoner_class():
         car, truck = thing(100, 200, 0.7, "car"), thing(101, 200, 0.8 if frame % 5 == 4 else 0.4, "truck")
         assert sorted(ids(tracker, frame / 25, car, truck)) == [0, 1]
     assert [(track.id, track.class_id) for track in tracker.tracks()] == [(1, 1)]
+
+
+def test_every_field_stays_with_its_box():
+    given = replace(detections(thing(100, 200, 0.15), thing(400, 200)), extras={"age": np.array([7, 9])})
+    found = Tracker().update(given, 0)
+    assert (found.extras["age"].tolist(), found.track_ids.tolist()) == ([9], [1])
 
 
 def test_velocities_are_in_pixels_a_second():
