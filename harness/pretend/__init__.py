@@ -49,6 +49,7 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False):
             nvdec.install(patch)
         patch.setattr(GpuLane, "__init__", lambda lane, *given: lanes.add(lane) or make_lane(lane, *given))
         ours.kernel.cache_clear()
+        ours.get_gpu.cache_clear()
         try:
             yield machine
         finally:

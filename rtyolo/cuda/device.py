@@ -46,7 +46,7 @@ class Gpu:
         try:
             properties = runtime.getDeviceProperties(index)
         except FAILURES as error:
-            raise self._failure(error) from error
+            raise self.failure(error) from error
         self.name: str = properties["name"].decode(errors="replace")
         self.architecture = f"{properties['major']}{properties['minor']}"
 
@@ -55,7 +55,7 @@ class Gpu:
             before = driver.ctxGetCurrent()
             runtime.setDevice(self.index)
         except FAILURES as error:
-            raise self._failure(error) from error
+            raise self.failure(error) from error
         self._contexts.before.append(before)
 
     def __exit__(
@@ -66,10 +66,14 @@ class Gpu:
             with suppress(*FAILURES):  # A failed device may refuse this too; the first error says more.
                 driver.ctxSetCurrent(before)
         if isinstance(error, FAILURES):
-            raise self._failure(error) from error
+            raise self.failure(error) from error
 
-    def _failure(self, error: BaseException) -> DeviceError:
+    def failure(self, error: BaseException) -> DeviceError:
         return DeviceError(f"GPU {self.index} failed: {first_line(error)}.")
+
+
+get_gpu = cache(Gpu)
+"""For code that runs at each frame: reading a device's properties can take a millisecond."""
 
 
 class DeviceBuffer:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rtyolo.colour import Colours, yuv_to_rgb
 from rtyolo.cuda.device import Mirror
+from rtyolo.cuda.frames import DevicePlane
 from rtyolo.detect.backend import Job
 from rtyolo.models.description import Description, Layout
 from rtyolo.picture import Picture, PixelFormat
@@ -80,12 +81,12 @@ class JobTable:
         return self._flags_address + place * len(flags)
 
     def _planes(self, place: int, picture: Picture) -> list[Plane]:
-        planes = picture.planes
         if not picture.on_device:
-            return self._stage(place, planes)
-        if planes[0].data.device_id != self._device:  # Most pairs of GPUs can't read each other's memory.
+            return self._stage(place, picture.planes)
+        planes = list(map(DevicePlane.of, picture.planes))
+        if planes[0].device != self._device:  # Most pairs of GPUs can't read each other's memory.
             return self._stage(place, [plane.get() for plane in planes])
-        return [(plane.data.ptr, plane.shape, plane.strides) for plane in planes]
+        return [plane[:3] for plane in planes]
 
     def _stage(self, place: int, planes: Sequence[Any]) -> list[Plane]:
         size = sum(plane.size for plane in planes)

@@ -11,9 +11,11 @@ pytest.importorskip("cupy")
 import cupy
 
 from rtyolo.cuda.device import Gpu
+from rtyolo.cuda.frames import nvdec_planes
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu.selftest import check_boxes
 from rtyolo.errors import UsageError
+from rtyolo.picture import Picture, PixelFormat
 
 
 class Foreign:
@@ -93,3 +95,16 @@ def test_pycudas_own_context_is_refused_and_left_current(machine, detector, pict
     with pytest.raises(UsageError, match=r"pycuda\.autoprimaryctx"):
         detector(array)
     assert len(detector(pictures[0])) and machine.thread.context == 99
+
+
+def test_a_decoders_frame_is_read_by_address_once_it_has_arrived(machine, detector):
+    padded = np.random.default_rng(0).integers(0, 256, (96, 128), np.uint8)
+    on_host = Picture((padded[:64, :96], padded[64:, :96].reshape(32, 48, 2)), PixelFormat.NV12)
+    expected, memory = detector(on_host), cupy.asarray(padded)
+    planes = [SimpleNamespace(buffer_ptr=memory.data.ptr + row * 128, line_size=128) for row in (0, 64)]
+    picture = Picture(nvdec_planes(SimpleNamespace(planes=planes, width=96, height=64), 0), PixelFormat.NV12)
+    machine.counts.clear()
+    check_boxes(detector(picture), expected)
+    assert picture.on_device and not machine.counts["bytes down"]
+    assert np.array_equal(picture.to_bgr(), on_host.to_bgr()) and machine.counts["bytes down"] == 96 * 96
+    assert np.array_equal(cupy.asarray(picture.planes[1]).get(), on_host.planes[1])

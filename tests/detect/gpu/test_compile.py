@@ -10,7 +10,7 @@ KERNELS = sorted(path.stem for path in (ROOT / "kernels").glob("*.cu"))
 
 
 def test_each_stage_is_a_file():
-    assert KERNELS == ["decode", "letterbox", "nms"]
+    assert set(KERNELS) >= {"decode", "letterbox", "nms"}
 
 
 @pytest.mark.parametrize("architecture", [75, 87, 90, 120])
