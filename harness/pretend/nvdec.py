@@ -57,6 +57,8 @@ class HardwarePlane:
         whole = cuda.asarray(padded)
         whole._owner.complains = False  # FFmpeg frees it, and only logs a refusal.
         self._array, self._gpu = whole[:, :-48], gpu
+        self.buffer_ptr, self.line_size = whole.data.ptr, padded.strides[0]
+        self.height, self.width = pixels.shape[:2]
 
     def __dlpack_device__(self):
         return 2, self._gpu

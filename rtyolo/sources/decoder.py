@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from fractions import Fraction
 from time import perf_counter
 from typing import Any, Self
 
@@ -27,6 +29,11 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 _CLOCKLESS_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 _LONGEST_GOP_SECONDS = 30
 _ONE_THREAD_PIXELS = 2560 * 1440
+# PyAV 18 refuses a file whose tags are not UTF-8 unless it is told this, and 19 has no such argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+
+# Some options are for one format, which isn't known until the source is open.
+warnings.filterwarnings("ignore", "The demuxer did not use these options", module=__name__)
 
 
 class Decoder:
@@ -35,16 +42,17 @@ class Decoder:
     def __init__(self, location: str, label: str, reading: Reading, **options: Any) -> None:
         self._label, self._reading = label, reading
         self.container: av.container.InputContainer = av.open(
-            location, "r", metadata_errors="ignore", hwaccel=nvdec.accelerator(reading.gpu), **options
+            location, "r", hwaccel=nvdec.accelerator(reading.gpu), **_ANY_TAGS, **options
         )
         try:
             self.video = self._video_stream()
         except SourceError:
             self.container.close()
             raise
-        audible = (s for s in self.container.streams.audio if s.codec_context and s.sample_rate)
+        self._codec = self.video.codec_context
+        audible = (s for s in self.container.streams.audio if s.codec_context and s.codec_context.sample_rate)
         self._audio = next(audible, None) if reading.with_sound else None
-        self._aspect = self.video.sample_aspect_ratio or SQUARE
+        self._aspect = Fraction(self.video.sample_aspect_ratio or SQUARE)
         self._converter = VideoReformatter()
         self._frames = self._damaged = 0
         self._mirrored = False
@@ -62,13 +70,14 @@ class Decoder:
     def describe(self, reader: Reader) -> None:
         measured, declared = (
             (self.video.guessed_rate, self.video.average_rate),
-            self.video.codec_context.framerate,
+            self._codec.framerate,
         )
         # With too few frames to measure, FFmpeg guesses H.264's field rate, which is double.
         rates = (*measured, declared) if self.seconds else (declared, *measured)
         reader.rate = next((float(rate) for rate in rates if rate and rate <= 1000), None)
         reader.total = self.video.frames or round((self.seconds or 0) * (reader.rate or 0)) or None
-        reader.sound = (self._audio.sample_rate, self._audio.channels) if self._audio else None
+        sound = self._audio.codec_context if self._audio else None
+        reader.sound = (sound.sample_rate, sound.channels) if sound else None
         reader.splices = self._splices
 
     def whole_file(self) -> Items:
@@ -76,8 +85,8 @@ class Decoder:
         return in_step(self._as_stored()) if self._audio else self._as_stored()
 
     def _as_stored(self) -> Items:
-        self.video.codec_context.thread_type = "AUTO"
-        self.video.codec_context.thread_count = self._reading.threads
+        self._codec.thread_type = "AUTO"
+        self._codec.thread_count = self._reading.threads
         reached, problems = 0.0, []
         try:
             for packet in self._packets():
@@ -107,9 +116,9 @@ class Decoder:
     def live(self, patience: float) -> Items:
         """Frames from the first keyframe on, until the video stops for `patience` seconds."""
         # Each further thread holds a frame back, so only large pictures get them.
-        large = self.video.width * self.video.height > _ONE_THREAD_PIXELS
-        self.video.codec_context.thread_type = "AUTO"
-        self.video.codec_context.thread_count = min(self._reading.threads, 3) if large else 1
+        large = self._codec.width * self._codec.height > _ONE_THREAD_PIXELS
+        self._codec.thread_type = "AUTO"
+        self._codec.thread_count = min(self._reading.threads, 3) if large else 1
         clockless, started = self.container.format.name in _CLOCKLESS_FORMATS, False
         backlog, waited = Backlog(), 0.0
         last_packet = last_frame = asked = counted = perf_counter()
@@ -155,7 +164,7 @@ class Decoder:
         video = next((stream for stream in moving if stream is best), moving[0])
         if video.codec_context is None:
             raise SourceError(f"{self._label} uses a video codec that FFmpeg can't decode.")
-        check_size(Size(video.width, video.height), self._label)
+        check_size(Size(video.codec_context.width, video.codec_context.height), self._label)
         return video
 
     def _packets(self, *streams: Stream) -> Iterator[av.Packet[Any]]:
@@ -177,7 +186,7 @@ class Decoder:
     def _decode_video(self, packet: av.Packet[Any] | None) -> Iterator[Decoded]:
         arrived, tick = perf_counter(), self.video.time_base or SQUARE
         try:
-            frames = self.video.codec_context.decode(packet)
+            frames = self._codec.decode(packet)
         except av.FFmpegError:
             nvdec.check_gpu(self._reading.gpu)
             self._damaged += 1

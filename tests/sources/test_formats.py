@@ -189,3 +189,9 @@ def test_awkward_file_names(name, toy, clip, tmp_path, monkeypatch, command):
     )
     assert (status, len(out.splitlines())) == (0, 2)
     assert len(frames_of(tmp_path / "out" / f"{name}.mp4")) == 2
+
+
+def test_tags_that_are_not_utf8(toy, clip, tmp_path):
+    tag = "title=caf\udce9"
+    ffmpeg("-i", clip, "-c", "copy", "-metadata", tag, "-metadata:s:v", tag, tmp_path / "old.mkv")
+    assert first_result(tmp_path / "old.mkv", toy, max_frames=1).size == (320, 240)
