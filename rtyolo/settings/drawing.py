@@ -1,10 +1,37 @@
-"""What is drawn on a source's pictures."""
+"""What is drawn on a source's pictures, and what is hidden."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from rtyolo.settings.group import Options
+from rtyolo.errors import UsageError
+from rtyolo.look import PARTS, USUAL_PARTS
+from rtyolo.settings import values
+from rtyolo.settings.group import Options, option
+
+
+def _parts(value: Any) -> tuple[str, ...]:
+    found = tuple(map(values.choice(*PARTS, "none"), values.words("none" if value in ([], ()) else value)))
+    if "none" in found and len(set(found)) > 1:
+        raise UsageError("none can't go with anything else.")
+    return found
 
 
 @dataclass(frozen=True, kw_only=True)
 class DrawOptions(Options):
     """Drawing"""
+
+    draw: tuple[str, ...] | None = option(
+        None, _parts, "LIST", f"Any of {', '.join(PARTS)}; or none. Default: all but trails."
+    )
+    blur: tuple[str | int, ...] | None = option(
+        None, values.words, "CLASSES", "Make these unrecognisable in every picture: person,car."
+    )
+
+    @property
+    def drawn(self) -> frozenset[str]:
+        return USUAL_PARTS if self.draw is None else frozenset(self.draw) - {"none"}
+
+    @property
+    def untouched(self) -> bool:
+        """Nothing is drawn and nothing blurred, so the source's own video will do."""
+        return not self.drawn and not self.blur
