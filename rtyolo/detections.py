@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from rtyolo.geometry import Boxes
 
+_KEYPOINT_STEPS = np.array([100.0, 100.0, 10_000.0])
+
 
 class Detection(NamedTuple):
     box: tuple[float, float, float, float]
@@ -39,6 +41,12 @@ class Detections:
     """With zones, a tuple for each box: the names of those that it is in."""
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     """A step's own values by name, one for each box. They reach the tags and the JSON lines."""
+    masks: NDArray[np.object_] | None = field(default=None, repr=False)
+    """From a segmentation model, a `Mask` for each box. `numpy.stack(masks)` makes them at full size."""
+    keypoints: NDArray[np.float32] | None = field(default=None, repr=False)
+    """From a pose model, [n, keypoints, 3]: x, y and a score."""
+    corners: NDArray[np.float32] | None = field(default=None, repr=False)
+    """From a model of rotated boxes, [n, 4, 2], in order round the box. They may lie outside the picture."""
 
     @classmethod
     def empty(cls, names: tuple[str, ...] = ()) -> Detections:
@@ -74,12 +82,9 @@ class Detections:
 
     def to_rows(self) -> list[dict[str, Any]]:
         """A JSON line's `detections`."""
-        boxes, scores = (
-            self.boxes.astype(float).round(2).tolist(),
-            self.scores.astype(float).round(4).tolist(),
-        )
+        boxes, scores, names = _rounded(self.boxes, 100.0), _rounded(self.scores, 10_000.0), self.names
         rows = [
-            {"box": box, "score": score, "class_id": class_id, "label": self.names[class_id]}
+            {"box": box, "score": score, "class_id": class_id, "label": names[class_id]}
             for box, score, class_id in zip(boxes, scores, self.class_ids.tolist(), strict=True)
         ]
         columns: dict[str, list[Any]] = {}
@@ -87,7 +92,22 @@ class Detections:
             columns["track_id"] = [track_id or None for track_id in self.track_ids.tolist()]
         if self.zones is not None:
             columns["zones"] = list(map(list, self.zones))
+        if self.masks is not None:
+            columns["mask"] = [mask.to_coco() for mask in self.masks]
+        if self.keypoints is not None:
+            columns["keypoints"] = _rounded(self.keypoints, _KEYPOINT_STEPS)
+        if self.corners is not None:
+            columns["corners"] = _rounded(self.corners, 100.0)
         for key, values in (columns | {key: own.tolist() for key, own in self.extras.items()}).items():
             for row, value in zip(rows, values, strict=True):
                 row[key] = value
         return rows
+
+
+def _rounded(values: NDArray[Any], steps: float | NDArray[np.float64]) -> list[Any]:
+    """To the nearest 1 / `steps`, in FP64 so that each prints short."""
+    scaled = values.astype(float)
+    scaled *= steps
+    np.rint(scaled, out=scaled)
+    scaled /= steps
+    return scaled.tolist()

@@ -90,6 +90,10 @@ class Letterbox:
         moved = (boxes - _corners(self.offset)) / _corners(self.scale)
         return np.minimum(np.maximum(moved, 0), _corners(self.picture))
 
+    def points_to_picture(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Map [..., 2] points from network pixels back to the picture's, without clipping."""
+        return (points - np.array(self.offset, np.float32)) / np.array(self.scale, np.float32)
+
     def to_network(self, boxes: Boxes) -> Boxes:
         """Map boxes from the picture's pixels into the network's."""
         return boxes * _corners(self.scale) + _corners(self.offset)
@@ -107,3 +111,27 @@ def iou(a: Boxes, b: Boxes) -> NDArray[np.float32]:
     shared *= np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
     union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
     return shared / np.maximum(union, np.finfo(np.float32).tiny)
+
+
+def rotated_overlap(a: NDArray[np.float32], b: NDArray[np.float32]) -> NDArray[np.float32]:
+    """ProbIoU (arXiv:2106.06072) of every row in `a` with every row in `b`: x1, y1, x2, y2, then an angle.
+
+    Each box stands for the Gaussian of its own mean and covariance. This is 1 less their Hellinger distance.
+    """
+    tiny = np.float32(1e-7)
+    ax, ay, axx, ayy, axy, a_spread = (part[:, None] for part in _gaussians(a))
+    bx, by, bxx, byy, bxy, b_spread = _gaussians(b)
+    x, y, xx, yy, xy = ax - bx, ay - by, axx + bxx, ayy + byy, axy + bxy
+    determinant = np.maximum(xx * yy - xy * xy, 0)
+    apart = (xx * y * y + yy * x * x - 2 * xy * x * y) / (4 * (determinant + tiny))
+    unlike = np.log(determinant / (4 * a_spread * b_spread + tiny) + tiny) / 2
+    return 1 - np.sqrt(1 - np.exp(-np.clip(apart + unlike, tiny, 100)) + tiny)
+
+
+def _gaussians(rows: NDArray[np.float32]) -> tuple[NDArray[np.float32], ...]:
+    """The mean, the covariance's three terms and the root of its determinant."""
+    x1, y1, x2, y2, angle = rows.T
+    along, across = np.square(x2 - x1) / 12, np.square(y2 - y1) / 12
+    cos, sin = np.cos(angle), np.sin(angle)
+    xx, yy = along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos
+    return (x1 + x2) / 2, (y1 + y2) / 2, xx, yy, (along - across) * cos * sin, np.sqrt(along * across)

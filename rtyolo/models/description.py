@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -14,7 +15,8 @@ from rtyolo.geometry import Placement, Size
 METADATA_KEY = "rtyolo"
 """Where an ONNX file that rtyolo wrote keeps its description."""
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no `task` or `extra_shape`, and is still what a plain detector is written in."""
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -27,6 +29,17 @@ class Layout(StrEnum):
     YOLOV8 = "yolov8"  # [batch, 4 + classes, boxes]: cx, cy, w, h, class scores
     YOLOX = "yolox"  # as YOLOV5, but x and y are offsets in a cell and w and h are logs, in strides
     FINAL = "final"  # [batch, boxes, 6]: x1, y1, x2, y2, score, class; needs no NMS
+
+
+class Task(StrEnum):
+    """What a box comes with. These extra values are the last of its fields, in YOLOV5, YOLOV8 and FINAL."""
+
+    DETECT = "detect"
+    SEGMENT = (
+        "segment"  # a weight for each prototype in the second output, [batch, prototypes, rows, columns]
+    )
+    POSE = "pose"  # for each keypoint, x and y in network pixels and perhaps a score
+    OBB = "obb"  # an angle in radians, from x towards y; FINAL's box is then cx, cy, w, h
 
 
 @dataclass(frozen=True)
@@ -55,9 +68,21 @@ class Description:
     placement: Placement = Placement.CENTRE
     multi_label: bool = True
     """Whether a box is kept for every class that passes, or only for its best."""
+    task: Task = Task.DETECT
+    extra_shape: tuple[int, ...] = ()
+    """Of a box's extra values: (prototypes,), (keypoints, 2 or 3), or (1,) for an angle."""
+
+    @property
+    def extra(self) -> int:
+        """How many extra values a box has."""
+        return math.prod(self.extra_shape) if self.extra_shape else 0
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        fields = {"format": FORMAT, **asdict(self)}
+        if self.task is Task.DETECT:
+            del fields["task"], fields["extra_shape"]
+            fields["format"] = 1
+        return json.dumps(fields)
 
     @classmethod
     def from_json(cls, text: str) -> Description:
@@ -72,6 +97,8 @@ class Description:
                 "heads": tuple(Head(**head) for head in heads),
                 "layout": Layout(fields["layout"]),
                 "placement": Placement(fields["placement"]),
+                "task": Task(fields.get("task", Task.DETECT)),
+                "extra_shape": tuple(fields.get("extra_shape", ())),
             }
             return cls(**fields | typed)
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -29,11 +29,11 @@ class CpuLane:
             picture, box, thresholds = job
             letterbox(picture, box, description, self._input[0])
             stopwatch.lap("letterbox")
-            outputs = self._engine.run(self._input)
+            outputs = [output[0] for output in self._engine.run(self._input)]
             stopwatch.lap("engine")
-            found = decode([output[0] for output in outputs], description, box.network, thresholds)
+            found = decode(outputs, description, box.network, thresholds)
             stopwatch.lap("box decode")
-            results.append(survivors(found, job, description))
+            results.append(survivors(found, job, description, outputs[-1]))
             stopwatch.lap("NMS")
         return results
 

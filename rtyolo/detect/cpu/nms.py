@@ -1,23 +1,40 @@
 """Exact greedy non-maximum suppression within each class, in NumPy."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from rtyolo.detect.backend import Job
-from rtyolo.detect.cpu.decode import Candidates
+from rtyolo.detect.cpu import shapes
+from rtyolo.detect.cpu.decode import Candidates, Floats
 from rtyolo.detections import Detections
-from rtyolo.geometry import iou
-from rtyolo.models.description import Description, Layout
+from rtyolo.geometry import Size, iou, rotated_overlap
+from rtyolo.models.description import Description, Layout, Task
 
 _CHUNK = 256
 
 
-def survivors(found: Candidates, job: Job, description: Description) -> Detections:
-    """What NMS keeps, in the picture's pixels."""
-    _, box, thresholds = job
-    keep = nms(found, 1 if description.layout is Layout.FINAL else thresholds.iou, thresholds.max_det)
-    boxes = box.to_picture(found.boxes[keep])
-    return Detections(boxes, found.scores[keep], found.class_ids[keep], description.names)
+def survivors(
+    found: Candidates, job: Job, description: Description, prototypes: Floats | None = None
+) -> Detections:
+    """What NMS keeps, in the picture's pixels. `prototypes` is a segmentation model's second output."""
+    box, thresholds, task = job.letterbox, job.thresholds, description.task
+    threshold = 1 if description.layout is Layout.FINAL else thresholds.iou
+    kept = found.take((rotated_nms if task is Task.OBB else nms)(found, threshold, thresholds.max_det))
+    boxes = box.to_picture(kept.boxes)
+    more: dict[str, Any] = {}
+    if (extras := kept.extras) is not None:
+        if task is Task.POSE:
+            more["keypoints"] = shapes.keypoints(extras.reshape(-1, *description.extra_shape), box)
+        elif task is Task.OBB:
+            more["corners"], boxes = shapes.corners(kept.boxes, extras[:, 0], box)
+        elif prototypes is not None:
+            grid = Size(prototypes.shape[2], prototypes.shape[1])
+            windows = shapes.mask_windows(kept.boxes, box.network, grid)
+            logits = shapes.mask_logits(extras, prototypes, windows)
+            more["masks"] = shapes.masks(logits, windows[:, :2], grid, boxes, box)
+    return Detections(boxes, kept.scores, kept.class_ids, description.names, **more)
 
 
 def nms(candidates: Candidates, threshold: float, limit: int) -> NDArray[np.intp]:
@@ -25,7 +42,7 @@ def nms(candidates: Candidates, threshold: float, limit: int) -> NDArray[np.intp
 
     Candidates are taken a chunk at a time, so the cost follows the boxes needed to reach `limit`.
     """
-    boxes, scores, class_ids = candidates
+    boxes, scores, class_ids, _ = candidates
     order = np.argsort(-scores, kind="stable")
     if threshold >= 1 or len(order) < 2:
         return order[:limit]
@@ -47,3 +64,23 @@ def nms(candidates: Candidates, threshold: float, limit: int) -> NDArray[np.intp
         if len(kept) >= limit:
             break
     return kept[:limit]
+
+
+def rotated_nms(candidates: Candidates, threshold: float, limit: int) -> NDArray[np.intp]:
+    """As the models' own framework has it: a box goes when any better one overlaps it, kept or not."""
+    order = np.argsort(-candidates.scores, kind="stable")
+    if threshold >= 1 or len(order) < 2 or candidates.extras is None:
+        return order[:limit]
+    rows, class_ids = np.hstack([candidates.boxes, candidates.extras])[order], candidates.class_ids[order]
+    alive = np.ones(len(order), bool)
+    for start in range(0, len(order), _CHUNK):
+        stop = start + _CHUNK
+        for class_id in np.unique(class_ids[start:stop]):
+            better = np.flatnonzero(class_ids[:stop] == class_id)
+            chunk = better[better >= start]
+            with np.errstate(over="ignore", invalid="ignore"):
+                clashes = rotated_overlap(rows[better], rows[chunk]) > np.float32(threshold)
+            alive[chunk] = ~(clashes & (better[:, None] < chunk)).any(axis=0)
+        if alive[:stop].sum() >= limit:
+            break
+    return order[alive][:limit]
