@@ -32,7 +32,7 @@ def rows(outputs, description=V3, **thresholds):
     assert all(np.array_equal(*pair, equal_nan=True) for pair in zip(outputs, before, strict=True))
     assert (found.boxes.dtype, found.scores.dtype, found.class_ids.dtype) == ("f", "f", np.int32)
     centres, sizes = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2, found.boxes[:, 2:] - found.boxes[:, :2]
-    return [pytest.approx(row) for row in np.column_stack([centres, sizes, *found[1:]]).tolist()]
+    return [pytest.approx(row) for row in np.column_stack([centres, sizes, *found[1:3]]).tolist()]
 
 
 def test_yolov3_has_10647_boxes():
