@@ -42,6 +42,7 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probe, "nvidia_gpu_present", lambda: True)
         patch.setattr(probe, "open_driver", lambda: DriverLibrary(machine))
+        patch.setattr(probe, "open_nvml", lambda: DriverLibrary(machine))
         cuda.install(patch, machine)
         if not real_tensorrt:
             tensorrt.install(patch)

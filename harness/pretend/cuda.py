@@ -79,7 +79,7 @@ class PinnedMemory(Memory):
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
-        self.device, self.ptr = machine.device(), id(self)
+        self.device, self.ptr, self.non_blocking = machine.device(), id(self), non_blocking
         self._queue, self._captured, self._running = deque(), None, threading.RLock()
         machine.streams[self.ptr] = weakref.ref(self)
 
@@ -205,6 +205,12 @@ class DeviceArray:
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def copy(self):
+        memory = Memory(max(self._view.nbytes, 1))
+        copy = DeviceArray(host_view(memory.ptr, self.shape, self.dtype), memory)
+        find_stream(0).put(lambda: np.copyto(copy._view, self._view))
+        return copy
 
     def get(self):
         if stream := machine.streams.get(("default", self.data.device_id)):

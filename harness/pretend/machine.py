@@ -68,7 +68,7 @@ class Machine:
 
 
 class DriverLibrary:
-    """libcuda, as far as rtyolo.cuda.probe asks."""
+    """libcuda and NVML, as far as rtyolo.cuda.probe asks."""
 
     def __init__(self, machine):
         self._machine = machine
@@ -84,9 +84,26 @@ class DriverLibrary:
 
     def cuDeviceGet(self, device, index):
         device[0] = index
+        return 0 if 0 <= index < self._machine.gpus else INVALID_DEVICE
 
     def cuDeviceGetName(self, name, length, device):
         name.value = self._machine.name.encode()
 
     def cuDeviceGetAttribute(self, value, attribute, device):
         value[0] = self._machine.capability[(75, 76).index(attribute)]
+
+    def cuDeviceGetPCIBusId(self, bus, length, device):
+        bus.value = b"0000:%02x:00.0" % (1 + device.value)
+
+    def nvmlInit_v2(self):
+        return 0
+
+    def nvmlShutdown(self):
+        return 0
+
+    def nvmlDeviceGetHandleByPciBusId_v2(self, bus, handle):
+        handle[0] = int(bus.value.split(b":")[1], 16)
+
+    def nvmlDeviceGetMemoryInfo(self, handle, memory):
+        assert 1 <= handle.value <= self._machine.gpus
+        memory[:] = self._machine.free_bytes + 2**30, self._machine.free_bytes, 2**30

@@ -33,10 +33,13 @@ def install(patch):
     patch.setattr(trt, "Runtime", Runtime)
 
 
-def plan(graph, shapes=None):
-    """A plan for the current machine. `shapes` are the smallest, tuned and largest input of an open graph."""
+def plan(graph, shapes=None, forks=2):
+    """A plan for the current machine. `shapes` are the smallest, tuned and largest input of an open graph.
+
+    It runs on `forks` auxiliary streams, as TensorRT may choose to unless it is told otherwise.
+    """
     header = b"vtrt".ljust(24, b"\0") + bytes(int(part) for part in trt.__version__.split("."))
-    about = {"shapes": shapes, "capability": cuda.machine.capability, "bytes": len(graph)}
+    about = {"shapes": shapes, "capability": cuda.machine.capability, "bytes": len(graph), "forks": forks}
     return header + json.dumps(about).encode() + b"\n" + graph
 
 
@@ -44,7 +47,7 @@ def _build(builder, network, config):
     cuda.machine.counts["engines built"] += 1
     profile = _building.profile
     shapes = profile and [list(shape) for shape in profile.get_shape(network.get_input(0).name)]
-    return plan(_building.graph, shapes)
+    return plan(_building.graph, shapes, 2 if config.max_aux_streams else 0)
 
 
 class Runtime:
@@ -59,13 +62,14 @@ class Runtime:
         if tuple(about["capability"]) != cuda.machine.capability:
             words = "The engine plan file is generated on an incompatible device, expecting compute"
             return self._logger.log(trt.ILogger.Severity.ERROR, words)
-        return Engine(graph, about["shapes"], self._logger)
+        return Engine(graph, about["shapes"], about["forks"], self._logger)
 
 
 class Engine:
     device_memory_size_v2 = _SCRATCH_BYTES
 
-    def __init__(self, graph, shapes, logger):
+    def __init__(self, graph, shapes, forks, logger):
+        self.num_aux_streams = forks
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -145,7 +149,12 @@ class Context:
         self._addresses[name] = memory
         return type(memory) is int and memory % 256 == 0 and name in self._engine._tensors
 
+    def set_aux_streams(self, aux_streams):
+        self._forks = {handle for handle in aux_streams if cuda.find_stream(handle).non_blocking}
+
     def execute_async_v3(self, stream_handle):
+        forks = vars(self).pop("_forks", set()) - {stream_handle}
+        assert len(forks) >= self._engine.num_aux_streams, "its own streams would clash with NVDEC's"
         assert self._has_scratch and self._addresses.keys() == self._engine._tensors.keys()
         stream = cuda.find_stream(stream_handle)
         assert stream.device == self._engine._device

@@ -13,6 +13,8 @@ from rtyolo.sources.nvdec import nvdec_problem
 State = Literal["ok", "no", "failed"]
 """`no` is a part that this machine can do without; `failed` keeps rtyolo from a GPU that it has."""
 
+_CUDA_OF_DRIVER_570 = (12, 8)
+
 
 class Finding(NamedTuple):
     subject: str
@@ -34,7 +36,7 @@ def examine() -> Iterator[Finding]:
     yield (cupy := _try("CuPy", lambda: probe.find_cupy(driver).__version__, lacking))
     yield (tensorrt := _try("TensorRT", partial(_tensorrt, driver), lacking))
     yield _pycuda()
-    for subject, problem in (("NVDEC", nvdec_problem), ("NVENC", nvenc_problem)):
+    for subject, problem in (("NVDEC", nvdec_problem), ("NVENC", partial(_nvenc_problem, driver))):
         reason = problem() if driver else "needs the NVIDIA driver."
         yield Finding(subject, "no", reason) if reason else Finding(subject, "ok", "opens")
 
@@ -45,9 +47,7 @@ def examine() -> Iterator[Finding]:
 
             yield (kernels := _try("  kernels", partial(check_kernels, index), "failed"))
             if kernels.state == tensorrt.state == "ok":
-                from rtyolo.detect.gpu.tiny import check_engine
-
-                yield _try("  engine", partial(check_engine, index), "failed")
+                yield _try("  engine", partial(_engine, index, card, driver), "failed")
 
 
 def _try(subject: str, check: Callable[[], str], otherwise: State) -> Finding:
@@ -66,6 +66,21 @@ def _onnx_runtime() -> str:
 def _tensorrt(driver: probe.Driver | None) -> str:
     trt = probe.find_tensorrt(driver)
     return f"{trt.__version__}{' for RTX' if trt.__name__ == 'tensorrt_rtx' else ''}"
+
+
+def _nvenc_problem(driver: probe.Driver | None) -> str | None:
+    if not (problem := nvenc_problem()):
+        return None
+    if driver and driver.cuda < _CUDA_OF_DRIVER_570:
+        return "needs NVIDIA driver 570 or later, and this one is older. x264 encodes instead."
+    return f"{problem.rstrip('.')}. It needs a GPU that has one, and driver 570. x264 encodes instead."
+
+
+def _engine(index: int, card: probe.Card, driver: probe.Driver | None) -> str:
+    from rtyolo.detect.gpu.tiny import check_engine
+
+    probe.check_served(card, driver)
+    return check_engine(index)
 
 
 def _pycuda() -> Finding:

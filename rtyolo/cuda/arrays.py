@@ -15,10 +15,11 @@ from rtyolo.picture import Picture, Pixels, check_size
 _gpu = cache(Gpu)  # Reading a device's properties can take a millisecond.
 
 
-def device_pictures(array: Any) -> list[Picture]:
+def device_pictures(array: Any, copy: bool = False) -> list[Picture]:
     """View a CuPy, PyTorch or PyCUDA array of BGR bytes, [h, w, 3] or [n, h, w, 3], with any strides.
 
     Returns once the work that its owner had queued is done, so any stream may read the pictures.
+    With `copy` they have memory of their own, and the caller may write to the array again.
     """
     interface = array.__cuda_array_interface__
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
@@ -38,6 +39,9 @@ def device_pictures(array: Any) -> list[Picture]:
             )
         _wait_for_producer(array)
         pixels = cupy.asarray(array)
+        if copy:
+            pixels = pixels.copy()
+            _wait_for_producer(pixels)
     pictures = [Picture((pixels,))] if len(shape) == 3 else [Picture((pixels[n],)) for n in range(shape[0])]
     check_size(pictures[0].size, "the array")
     return pictures

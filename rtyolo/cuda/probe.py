@@ -66,10 +66,48 @@ def gpu_problem(index: int) -> str | None:
             return f"there is no GPU {index}; this machine has {listed}."
         driver.gpus[index].check()
         find_cupy(driver)
-        find_tensorrt(driver)
+        check_served(driver.gpus[index], driver)
     except DeviceError as error:
         return str(error)
     return None
+
+
+def check_served(card: Card, driver: Driver | None) -> None:
+    """TensorRT for RTX builds an engine for any GPU, but loads it only on those that it lists."""
+    trt = find_tensorrt(driver)
+    target = "SM{}{}".format(*card.capability)
+    if _is_rtx() and not hasattr(trt.ComputeCapability, target):
+        capability = "{}.{}".format(*card.capability)
+        raise DeviceError(
+            f"TensorRT for RTX doesn't support the {card.name} (compute capability {capability}). "
+            + _install(driver)
+        )
+
+
+def free_memory(index: int) -> int | None:
+    """A GPU's free bytes, or None where the driver won't say, as on a Jetson.
+
+    It asks NVML, since CUDA answers only within a context, and that would hold hundreds of megabytes.
+    """
+    try:
+        cuda, nvml = open_driver(), open_nvml()
+    except OSError:
+        return None
+    device, bus, handle = ctypes.c_int(), ctypes.create_string_buffer(32), ctypes.c_void_p()
+    total_free_used = (ctypes.c_ulonglong * 3)()
+    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.pointer(device), index) or nvml.nvmlInit_v2():
+        return None
+    failed = (
+        cuda.cuDeviceGetPCIBusId(bus, len(bus), device)  # NVML's numbers ignore CUDA_VISIBLE_DEVICES.
+        or nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, ctypes.pointer(handle))
+        or nvml.nvmlDeviceGetMemoryInfo(handle, total_free_used)
+    )
+    nvml.nvmlShutdown()
+    return None if failed else int(total_free_used[1])
+
+
+def open_nvml() -> ctypes.CDLL:
+    return ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
 
 
 def open_driver() -> ctypes.CDLL:
@@ -136,7 +174,7 @@ def _place_kernel_cache() -> None:
 
 def find_tensorrt(driver: Driver | None) -> ModuleType:
     """TensorRT if it is installed, or else TensorRT for RTX."""
-    is_rtx = not find_spec("tensorrt") and find_spec("tensorrt_rtx")
+    is_rtx = _is_rtx()
     module, title = ("tensorrt_rtx", "TensorRT for RTX") if is_rtx else ("tensorrt", "TensorRT")
     trt = _load(module, title, driver)
     # A plain `pip install tensorrt` takes the newest CUDA, and imports well on any driver.
@@ -147,6 +185,10 @@ def find_tensorrt(driver: Driver | None) -> ModuleType:
         oldest = ".".join(map(str, OLDEST_TENSORRT))
         raise DeviceError(f"TensorRT {trt.__version__} is older than {oldest}. {_install(driver)}")
     return trt
+
+
+def _is_rtx() -> bool:
+    return bool(not find_spec("tensorrt") and find_spec("tensorrt_rtx"))
 
 
 def _check_cuda(title: str, built_for: int, package: str, driver: Driver | None) -> None:

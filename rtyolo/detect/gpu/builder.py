@@ -22,7 +22,7 @@ from rtyolo.models.precision import with_precision
 from rtyolo.system.paths import cache_folder, replacing
 from rtyolo.system.progress import progress
 
-RECIPE = 1
+RECIPE = 2
 """Part of every cache key. Raise it when compiler.py builds differently."""
 
 

@@ -55,6 +55,7 @@ def _compile(model: Model, size: Size, max_batch: int, gpu: Gpu, monitor: trt.IP
 
     config = builder.create_builder_config()
     config.progress_monitor = monitor
+    config.max_aux_streams = 0  # The lanes already overlap, and one stream is the safest to capture.
     if IS_RTX:
         _configure_rtx(config, gpu.architecture)
     else:
@@ -96,9 +97,9 @@ def _parse(parser: trt.OnnxParser, model: Model) -> None:
 def _configure_rtx(config: Any, architecture: str) -> None:
     rtx: Any = trt
     config.set_flag(rtx.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Without it, runs can't be captured.
-    target = getattr(rtx.ComputeCapability, f"SM{architecture}", rtx.ComputeCapability.CURRENT)
+    target = getattr(rtx.ComputeCapability, f"SM{architecture}", None)
     config.num_compute_capabilities = 1
-    if not config.set_compute_capability(target, 0):
+    if target is None or not config.set_compute_capability(target, 0):
         raise DeviceError(f"{TITLE} doesn't support this GPU (sm_{architecture}). Install the cuda13 extra.")
 
 

@@ -1,7 +1,10 @@
 """A TensorRT engine, loaded for one input size."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cupy
 
 from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.library import IS_RTX, LOGGER, TITLE, sides, started, trt
@@ -20,6 +23,7 @@ class Engine:
     def __init__(self, plan: Plan, name: str, gpu: Gpu, size: Size | None, max_batch: int) -> None:
         self.name, self._gpu = name, gpu
         self._contexts: list[trt.IExecutionContext] = []
+        self._streams: list[Any] = []
         self._runtime = started(trt.Runtime, gpu.index)
         self._engine = self._runtime.deserialize_cuda_engine(plan.content)
         if self._engine is None:
@@ -53,7 +57,7 @@ class Engine:
 
     def __del__(self) -> None:
         """Each of TensorRT's objects must go before those that it was made from."""
-        for part in ("_contexts", "_how", "_kernel_cache", "_engine", "_runtime"):
+        for part in ("_contexts", "_streams", "_how", "_kernel_cache", "_engine", "_runtime"):
             vars(self).pop(part, None)
 
     def bind(self, batch: int, addresses: Sequence[int], scratch: int, stream: Any) -> Callable[[], None]:
@@ -65,8 +69,14 @@ class Engine:
                 raise self._failure(f"bind {name} of")
         index = len(self._contexts)
         self._contexts.append(context)
+        # A ready engine may fork to other streams. TensorRT's own are tied to the legacy stream, so a
+        # frame from NVDEC during a capture would break both the capture and the decoder.
+        forks = [cupy.cuda.Stream(non_blocking=True) for _ in range(self._engine.num_aux_streams)]
+        self._streams += forks
 
         def enqueue() -> None:
+            if forks:
+                self._contexts[index].set_aux_streams([fork.ptr for fork in forks])
             if not self._contexts[index].execute_async_v3(stream.ptr):
                 raise self._failure("run")
 
@@ -148,3 +158,27 @@ def _unloadable(plan: Plan, name: str, gpu: Gpu) -> ModelError | DeviceError:
     else:
         cause = f"is damaged ({reason})"
     return ModelError(f"{name} {cause}. Give rtyolo the ONNX file, and it builds an engine that fits.")
+
+
+class PlanShapes(NamedTuple):
+    size: Size
+    """The input size; for a plan that takes several, the one that it was tuned for."""
+    outputs: list[tuple[int, ...]]
+    """For one picture of that size, with the batch axis."""
+    any_batch: bool
+    any_size: bool
+    metadata: dict[str, Any]
+
+
+def plan_shapes(path: Path, device: int = 0) -> PlanShapes:
+    """Load a ready plan to see what it takes and gives."""
+    plan, gpu = Plan.read(path), Gpu(device)
+    with gpu:
+        engine = Engine(plan, path.name, gpu, None, 1)
+        _, height, width = engine.input.shape
+        outputs = [(1, *output.shape) for output in engine.outputs]
+        smallest, largest = engine.limits
+        del engine  # Freed while its own GPU is current.
+    return PlanShapes(
+        Size(width, height), outputs, largest[0] > 1, smallest[2:] != largest[2:], plan.metadata
+    )

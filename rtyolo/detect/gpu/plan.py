@@ -5,9 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rtyolo.cuda.probe import gpu_problem
-from rtyolo.errors import DeviceError, ModelError, first_line
-from rtyolo.geometry import Size
+from rtyolo.errors import ModelError, first_line
 
 CHECKSUM = "rtyolo_sha256"
 """In our plans' metadata. TensorRT trusts a plan's bytes: flipped ones give wrong boxes, not an error."""
@@ -54,32 +52,3 @@ class Plan(NamedTuple):
     def to_bytes(self) -> bytes:
         text = json.dumps(self.metadata).encode()
         return len(text).to_bytes(4, "little") + text + self.content
-
-
-class PlanShapes(NamedTuple):
-    size: Size
-    """The input size; for a plan that takes several, the one that it was tuned for."""
-    outputs: list[tuple[int, ...]]
-    """For one picture of that size, with the batch axis."""
-    any_batch: bool
-    any_size: bool
-    metadata: dict[str, Any]
-
-
-def plan_shapes(path: Path, device: int = 0) -> PlanShapes:
-    """Load a ready plan to see what it takes and gives."""
-    if problem := gpu_problem(device):
-        raise DeviceError(f"{path.name} is a TensorRT engine, which needs a GPU, but {problem}")
-    from rtyolo.cuda.device import Gpu
-    from rtyolo.detect.gpu.engine import Engine
-
-    plan, gpu = Plan.read(path), Gpu(device)
-    with gpu:
-        engine = Engine(plan, path.name, gpu, None, 1)
-        _, height, width = engine.input.shape
-        outputs = [(1, *output.shape) for output in engine.outputs]
-        smallest, largest = engine.limits
-        del engine  # Freed while its own GPU is current.
-    return PlanShapes(
-        Size(width, height), outputs, largest[0] > 1, smallest[2:] != largest[2:], plan.metadata
-    )

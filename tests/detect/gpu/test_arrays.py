@@ -10,6 +10,8 @@ pytest.importorskip("cupy")
 
 import cupy
 
+from harness.pretend.cuda import host_view
+from rtyolo.cuda.arrays import device_pictures
 from rtyolo.cuda.device import Gpu
 from rtyolo.cuda.frames import nvdec_planes
 from rtyolo.detect.detector import Detector
@@ -108,3 +110,10 @@ def test_a_decoders_frame_is_read_by_address_once_it_has_arrived(machine, detect
     assert picture.on_device and not machine.counts["bytes down"]
     assert np.array_equal(picture.to_bgr(), on_host.to_bgr()) and machine.counts["bytes down"] == 96 * 96
     assert np.array_equal(cupy.asarray(picture.planes[1]).get(), on_host.planes[1])
+
+
+def test_a_copied_array_may_be_written_again_at_once(detector, pictures):
+    array = cupy.asarray(pictures[0])
+    (picture,) = device_pictures(array, copy=True)
+    host_view(array.data.ptr, array.shape, np.uint8)[:] = 0
+    check_boxes(detector(picture), detector(pictures[0]))

@@ -14,8 +14,9 @@ from harness.pretend import tensorrt
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu import builder, compiler, engine
 from rtyolo.detect.gpu.builder import build_engine
+from rtyolo.detect.gpu.engine import plan_shapes
 from rtyolo.detect.gpu.library import trt
-from rtyolo.detect.gpu.plan import Plan, plan_shapes
+from rtyolo.detect.gpu.plan import Plan
 from rtyolo.detect.gpu.selftest import SMALL, check_boxes
 from rtyolo.detect.gpu.tiny import check_engine
 from rtyolo.errors import ModelError

@@ -81,6 +81,18 @@ def test_progress_never_runs_backwards(model, gpu):
     assert fractions == sorted(fractions) and 0 < fractions[-1] <= 1
 
 
+def test_our_engines_use_no_auxiliary_stream(model, gpu, monkeypatch):
+    limits, real = [], trt.Builder.build_serialized_network
+
+    def noting(builder, network, config):
+        limits.append(config.max_aux_streams)
+        return real(builder, network, config)
+
+    monkeypatch.setattr(trt.Builder, "build_serialized_network", noting)
+    build(model, gpu)
+    assert limits == [0]
+
+
 def test_ctrl_c_stops_a_build(model, gpu, monkeypatch):
     built, real = [], trt.Builder.build_serialized_network
 

@@ -41,6 +41,9 @@ FAULTS = {
     r"CuPy is built for CUDA 13.*\[cuda12\]": lambda machine, patch: patch.setattr(machine, "cuda", 12040),
     r"TensorRT for RTX is built for CUDA 13.*\[cuda12\]": with_only_cupy_for_cuda_12,
     r"Pretend GPU is too old": lambda machine, patch: patch.setattr(machine, "capability", (6, 1)),
+    r"TensorRT for RTX doesn't support the Pretend GPU \(compute capability 9\.0\).*\[cuda13\]": (
+        lambda machine, patch: patch.setattr(machine, "capability", (9, 0))
+    ),
     r"CuPy isn't installed.*\[cuda13\]": without("cupy"),
     r"TensorRT isn't installed.*\[cuda13\]": without("tensorrt_rtx"),
     r"TensorRT 8\.6\.1 is older than 10\.3": with_tensorrt_8,
@@ -71,6 +74,20 @@ def test_a_gpu_that_is_not_there_lists_those_that_are(machine):
         probe.gpu_problem(2)
         == "there is no GPU 2; this machine has cuda:0 (Pretend GPU), cuda:1 (Pretend GPU)."
     )
+
+
+def test_free_memory_is_read_without_starting_a_gpu(machine, monkeypatch):
+    machine.free_bytes = 5 * 2**30
+    assert [probe.free_memory(index) for index in (1, 2)] == [5 * 2**30, None] and not machine.started
+    monkeypatch.setattr(probe, "open_nvml", no_driver)
+    assert probe.free_memory(0) is None
+
+
+@pytest.mark.parametrize(("cuda", "older"), [(12060, True), (12080, False)])
+def test_doctor_names_the_driver_that_nvenc_needs(machine, cuda, older):
+    machine.cuda = cuda
+    _, state, detail = next(finding for finding in examine() if finding.subject == "NVENC")
+    assert state == "no" and "driver 570" in detail and ("this one is older" in detail) == older
 
 
 def test_choosing_the_cpu_loads_no_gpu_library():
