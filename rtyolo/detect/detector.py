@@ -9,17 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, overload
 
-import numpy as np
-
 from rtyolo.detect.backend import Job
 from rtyolo.detect.device import Split, choose_gpu, split
+from rtyolo.detect.given import Given, given_pictures, loaded
 from rtyolo.detect.pool import LanePool
 from rtyolo.detections import Detections
-from rtyolo.errors import DeviceError, OptionError, UsageError
+from rtyolo.errors import DeviceError, OptionError
 from rtyolo.geometry import Letterbox, Placement, Size
 from rtyolo.models.description import Model, Precision
 from rtyolo.models.load import load_model
-from rtyolo.picture import Picture, Pixels, check_size
+from rtyolo.picture import Picture, Pixels
 from rtyolo.settings.boxes import BoxOptions
 from rtyolo.settings.model import DetectorOptions
 from rtyolo.system.stopwatch import Stopwatch
@@ -27,7 +26,7 @@ from rtyolo.thresholds import Thresholds
 
 
 class Detector:
-    """Finds objects in uint8 BGR arrays, on the host or on the GPU. Threads may share one.
+    """Finds objects in picture files, or in uint8 BGR arrays on the host or GPU. Threads may share one.
 
     The engine is built, or read from the cache, at the first call.
     """
@@ -70,24 +69,28 @@ class Detector:
         )
 
     @overload
-    def __call__(self, pictures: Pixels | Picture) -> Detections: ...
+    def __call__(self, pictures: Pixels | Picture | str | Path) -> Detections: ...
     @overload
     def __call__(self, pictures: list[Any] | tuple[Any, ...]) -> list[Detections]: ...
     @overload
     def __call__(self, pictures: Any) -> Any: ...
     def __call__(self, pictures: Any) -> Detections | list[Detections]:
-        """Detections for one [h, w, 3] array; a list of them for a list or an [n, h, w, 3] array."""
+        """Detections for one [h, w, 3] array or file; a list of them for a list or an [n, h, w, 3] array."""
         listed = isinstance(pictures, list | tuple)
-        given = [picture for item in (pictures if listed else [pictures]) for picture in self._pictures(item)]
-        jobs = [self.job(picture, self.size, self._thresholds) for picture in given]
-        pool = self.prepare(self.size, 1 if len(jobs) <= 1 else None)
+        items = pictures if listed else [pictures]
+        given = [picture for item in items for picture in given_pictures(item, self.gpu is not None)]
+        pool = self.prepare(self.size, 1 if len(given) <= 1 else None)
+
+        def detect(batch: list[Given]) -> list[Detections]:
+            jobs = [self.job(loaded(picture), self.size, self._thresholds) for picture in batch]
+            return pool.detect(jobs, Stopwatch())
+
         step = pool.backend.max_batch
-        batches = [jobs[start : start + step] for start in range(0, len(jobs), step)]
-        if len(batches) <= 1:
-            found = pool.detect(jobs, Stopwatch()) if jobs else []
+        if len(given) <= step:
+            found = detect(given) if given else []
         else:
             with ThreadPoolExecutor(len(pool.backend.lanes)) as threads:
-                done = threads.map(lambda batch: pool.detect(batch, Stopwatch()), batches)
+                done = threads.map(detect, (given[at : at + step] for at in range(0, len(given), step)))
                 found = [detections for batch in done for detections in batch]
         return found if listed or len(getattr(pictures, "shape", ())) == 4 else found[0]
 
@@ -137,31 +140,6 @@ class Detector:
         ending = "" if near else "." if len(self.names) <= 20 else " and more."
         raise OptionError("classes", f"{self.model.name} has no class {wanted!r}. {hint}{ending}")
 
-    def _pictures(self, array: Any) -> list[Picture]:
-        if isinstance(array, Picture):
-            return [array]
-        if hasattr(array, "__cuda_array_interface__"):
-            if self.gpu is None:
-                raise UsageError("the picture is on a GPU but the detector is on the CPU. Use device='cuda'.")
-            from rtyolo.cuda.arrays import device_pictures
-
-            return device_pictures(array)
-        if hasattr(array, "getbands"):
-            raise UsageError("a Pillow image is RGB. Give numpy.asarray(image.convert('RGB'))[..., ::-1].")
-        pixels = np.asarray(array)
-        if pixels.ndim == 2:
-            pixels = np.dstack([pixels] * 3)
-        if (
-            pixels.dtype != np.uint8
-            or pixels.ndim not in (3, 4)
-            or pixels.shape[-1] != 3
-            or 0 in pixels.shape[-3:]
-        ):
-            found = f"{pixels.dtype} {list(pixels.shape)}" if pixels.ndim else type(array).__name__
-            raise UsageError(f"a picture must be a uint8 BGR array of [height, width, 3], not {found}.")
-        check_size(Size(pixels.shape[-2], pixels.shape[-3]), "the picture")
-        return [Picture((np.ascontiguousarray(one),)) for one in pixels.reshape(-1, *pixels.shape[-3:])]
-
 
 def _load(options: DetectorOptions, gpu: int | None) -> Model:
     if isinstance(options.model, Model):
@@ -172,9 +150,9 @@ def _load(options: DetectorOptions, gpu: int | None) -> Model:
             raise DeviceError(
                 f"{path.name} is a TensorRT engine, which needs a GPU. Use the ONNX file instead."
             )
-        from rtyolo.detect.gpu import plan
+        from rtyolo.detect.gpu import engine
 
-        return plan.plan_shapes(path, gpu)
+        return engine.plan_shapes(path, gpu)
 
     return load_model(options.model, names=options.names, family=options.family, plan_shapes=plan_shapes)
 
