@@ -27,13 +27,13 @@ class AudioEncoder:
         self._channels, self._layout = (1, "mono") if channels == 1 else (2, "stereo")
         holder = av.open(io.BytesIO(), "w", "null")
         self.stream = holder.add_stream(
-            "aac", self._rate, {"aac_coder": "fast"}, layout=self._layout, time_base=Fraction(1, self._rate)
+            "aac", self._rate, {"aac_coder": "fast"}, time_base=Fraction(1, self._rate)
         )
         self._context = self.stream.codec_context
+        self._context.layout = self._layout
         self._context.bit_rate = self._channels * min(64_000, 4 * self._rate)
         self._context.flags |= Flags.global_header
         holder.start_encoding()
-        holder.close()
         self._fifo = av.AudioFifo()
         self._next = round(start * self._rate)
         self._form: tuple[str, str, int] | None = None

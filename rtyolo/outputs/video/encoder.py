@@ -109,7 +109,7 @@ def _yuv(picture: Picture, colours: Colours) -> list[Pixels]:
 def nvenc_problem(gpu: int = 0) -> str | None:
     """Why this GPU can't encode, found by trying it."""
     try:
-        _stream("h264_nvenc", Shape(Size(640, 360), Colours(), SQUARE), Settings(gpu=gpu))
+        _stream("h264_nvenc", Shape(Size(640, 360), Colours(), SQUARE), Settings(gpu=gpu)).container.close()
     except (av.FFmpegError, ValueError) as error:
         return f"the encoder doesn't open ({first_line(error)})"
     return None
@@ -149,5 +149,4 @@ def _stream(codec: str, shape: Shape, settings: Settings) -> av.VideoStream:
     else:
         context.options = {**_NVENC, "gpu": str(settings.gpu)}
     holder.start_encoding()
-    holder.close()  # Or their cycle would keep a finished encoder's memory until a full garbage collection.
     return stream

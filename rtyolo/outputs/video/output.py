@@ -81,6 +81,8 @@ class VideoOutput:
             self._send(video.flush() + (audio.silence_until(self._end) + audio.flush() if audio else []))
             if self._recorder:
                 self._recorder.end(self._end, trim)
+            for encoder in filter(None, (video, audio)):
+                encoder.stream.container.close()
 
     def _send(self, chunks: list[Chunk]) -> None:
         for output in self._outputs:
