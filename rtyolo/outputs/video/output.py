@@ -58,8 +58,9 @@ class VideoOutput:
             with self._failures():
                 self._send(self._audio.encode(sound, time))
 
-    def close(self, trim: bool) -> None:
-        """`trim` is for a source that was cut short, whose audio may have been read past its video."""
+    def close(self, trim: bool, until: float = 0) -> None:
+        """The last frame stays up to `until`. `trim` drops audio that was read past the video's end."""
+        self._end = max(self._end, until)
         try:
             with self._failures():
                 self._finish(trim)
