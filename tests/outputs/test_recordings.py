@@ -1,6 +1,7 @@
 """Recordings of files: their length, sound, segments and failures."""
 
 import gc
+import os
 import resource
 import shutil
 from fractions import Fraction
@@ -201,21 +202,21 @@ def test_keep_deletes_only_this_sources_own_oldest_segments(toy, tmp_path):
     }
 
 
+def files_of_at_most(size):
+    """For `cli`. Python would cut its own cached bytecode short, and then fail to import it."""
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+        "env": {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
+    }
+
+
 @pytest.mark.parametrize("output", ["--record", "--jsonl"])
 def test_a_full_disk_is_an_error_that_keeps_what_was_written(output, toy, tmp_path):
     source, out = write_clip(tmp_path / "in.mp4", 300), tmp_path / "out.mp4"
     rtyolo.run(source, model=toy, **{output[2:]: out})
     room = out.stat().st_size * 2 // 3
     out.unlink()
-    done = cli(
-        "run",
-        source,
-        "-m",
-        toy,
-        output,
-        out,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-    )
+    done = cli("run", source, "-m", toy, output, out, **files_of_at_most(room))
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1].startswith(f"error: can't write {out}: File too large.")
     if output == "--record":
@@ -230,6 +231,7 @@ def test_a_disk_that_fills_while_the_index_is_written_loses_no_frame(toy, clip, 
     out = tmp_path / "out.mp4"
     rtyolo.run(clip, model=toy, record=out)
     room = out.stat().st_size - 100
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))  # noqa: E731
-    assert cli("run", clip, "-m", toy, "--record", out, "--overwrite", preexec_fn=limit).returncode == 1
+    assert (
+        cli("run", clip, "-m", toy, "--record", out, "--overwrite", **files_of_at_most(room)).returncode == 1
+    )
     assert len(frames_of(out)) == 60
