@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Check and time the GPU path on a real GPU, with whatever this machine has, in under eight minutes.
+"""Check and time the GPU path on a real GPU, with whatever this machine has, in under ten minutes.
 
 It needs no install of rtyolo and no data. Each check runs in its own process, so one that hangs or
-breaks the GPU costs only itself. CUDA_VISIBLE_DEVICES chooses the GPU.
-With no GPU, it reports the kernels' registers and the detector's own time in Python.
+breaks the GPU costs only itself. CUDA_VISIBLE_DEVICES chooses the GPU. Where TensorRT is absent or
+refuses the card, PyTorch runs the network, and each row says so.
+With no GPU, it reports the kernels' registers, and a frame's calls and time in Python.
 """
 
 import argparse
@@ -16,8 +17,9 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -30,7 +32,9 @@ from scripts.gpu_checks.rows import FAILED, NOT_RUN, Row, Settings, guarded
 ROUNDS = (
     {"kernels": 90, "arrays": 90, "torch_engine": 90, "registers": 90, "sanitizer": 150, "engines": 300},
     {"stage_speed": 90},
-    {"pipeline": 200},
+    {"pipeline": 200, "formats": 200},
+    {"files": 240},
+    {"cameras": 420},
     {"engine_speed": 300},
     {"video_speed": 400},
     {"int8": 300},
@@ -40,7 +44,9 @@ ROUNDS = (
 Those of one round run side by side, so each timing has a round to itself.
 """
 
-WITHOUT_GPU = {"registers": 120, "python_cost": 120}
+WITHOUT_GPU = {"registers": 120, "python_cost": 120, "calls": 120}
+PRETENDED = ("python_cost", "calls")
+"""They use the pretend GPU, so a machine with a real one runs them only when asked."""
 
 CHECKS = list(dict.fromkeys(name for checks in (*ROUNDS, WITHOUT_GPU) for name in checks))
 
@@ -51,27 +57,35 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", default="gpu-report", help="writes REPORT.md and REPORT.json")
     parser.add_argument("--only", nargs="+", choices=CHECKS, metavar="CHECK", help=", ".join(CHECKS))
-    parser.add_argument("--minutes", type=float, default=7.8, help="the limit for the whole run")
+    parser.add_argument("--minutes", type=float, default=9.7, help="the limit for the whole run")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies the time that a check may take")
     parser.add_argument("--model", help="the model whose boxes are checked, if not the bundled one")
+    parser.add_argument("--video", help="footage for the timed runs, if not a collage of the demo clip")
     parser.add_argument(
         "--ultralytics", default=sys.executable, metavar="PYTHON", help="a Python that has it"
     )
     parser.add_argument("--weights", default="yolo11n.yaml", help="for Ultralytics; the default is untrained")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, whose timings mean nothing")
-    parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
     return parser.parse_args(arguments)
 
 
 def child(options: argparse.Namespace) -> None:
     """Each row is written as it comes, so that a time-out keeps those before it."""
-    name, folder = options.child[0], Path(options.child[1])
-    settings = Settings(folder, options.model, options.ultralytics, options.weights, options.quick)
-    with (folder / f"{name}.jsonl").open("w", buffering=1) as file:
-        for row in guarded(name, lambda: import_module(f"scripts.gpu_checks.{name}").run(settings)):
-            print(json.dumps(row), file=file)
+    folder, *names = options.child
+    given = options.model, options.ultralytics, options.weights, options.quick, options.video
+    settings = Settings(Path(folder), *given)
+    for name in names:
+        with (settings.folder / f"{name}.jsonl").open("w", buffering=1) as file:
+            for row in guarded(name, partial(run_check, name, settings)):
+                print(json.dumps(row), file=file)
 
 
-def run_round(checks: dict[str, int], folder: Path, left: float, arguments: list[str]) -> list[Row]:
+def run_check(name: str, settings: Settings) -> Iterable[Row]:
+    return import_module(f"scripts.gpu_checks.{name}").run(settings)
+
+
+def run_round(checks: dict[str, float], folder: Path, left: float, arguments: list[str]) -> list[Row]:
     """`left` is the seconds until the whole run must end."""
     if left < 5:
         return [Row(name, NOT_RUN, f"no time was left. Run it with --only {name}.") for name in checks]
@@ -83,7 +97,7 @@ def run_round(checks: dict[str, int], folder: Path, left: float, arguments: list
                 status = process.wait(max(start + min(limit, left) - time.monotonic(), 0))
                 ending = [Row(name, FAILED, f"its process ended with status {status}.")] if status else []
             except subprocess.TimeoutExpired:
-                hung = Row(name, FAILED, f"it didn't finish in {limit} s.")
+                hung = Row(name, FAILED, f"it didn't finish in {limit:.0f} s.")
                 cut = Row(name, NOT_RUN, f"the time ran out. Run it with --only {name}.")
                 ending = [hung if limit < left else cut]
             path = folder / f"{name}.jsonl"
@@ -94,7 +108,7 @@ def run_round(checks: dict[str, int], folder: Path, left: float, arguments: list
 
 @contextmanager
 def started(name: str, folder: Path, arguments: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-    command = [sys.executable, __file__, *arguments, "--child", name, str(folder)]
+    command = [sys.executable, __file__, *arguments, "--child", str(folder), name]
     environment = os.environ | {"RTYOLO_CACHE": str(folder / "cache")}
     with subprocess.Popen(command, env=environment, start_new_session=True) as process:
         try:
@@ -138,9 +152,9 @@ def main(arguments: list[str]) -> int:
     deadline, (machine, no_gpu) = time.monotonic() + options.minutes * 60, describe_machine()
     if options.quick:
         machine["sizes"] = "--quick; the timings mean nothing"
-    names = options.only or [name for name in CHECKS if no_gpu or name != "python_cost"]
+    names = options.only or [name for name in CHECKS if no_gpu or name not in PRETENDED]
     lacking = [Row(name, NOT_RUN, no_gpu) for name in names if no_gpu and name not in WITHOUT_GPU]
-    rounds = [{name: limit} for name, limit in WITHOUT_GPU.items() if no_gpu or name == "python_cost"]
+    rounds = [{name: limit} for name, limit in WITHOUT_GPU.items() if no_gpu or name in PRETENDED]
 
     rows: list[Row] = []
 
@@ -153,7 +167,7 @@ def main(arguments: list[str]) -> int:
     report(lacking)
     with tempfile.TemporaryDirectory() as folder:
         for checks in rounds if no_gpu else [*ROUNDS, *rounds]:
-            chosen = {name: limit for name, limit in checks.items() if name in names}
+            chosen = {name: limit * options.patience for name, limit in checks.items() if name in names}
             report(run_round(chosen, Path(folder), deadline - time.monotonic(), arguments))
     counts = Counter(row.state for row in rows)
     print(", ".join(f"{count} {state}" for state, count in counts.items()) + f". See {options.report}.md.")

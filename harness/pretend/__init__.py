@@ -26,24 +26,26 @@ from harness.support import ROOT, program
 
 
 @contextmanager
-def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False):
+def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False, capability=(8, 9)):
     """With `real_tensorrt`, TensorRT for RTX builds real engines, which can't then be loaded.
 
-    With `decoder`, the GPUs have NVDEC.
+    With `decoder`, the GPUs have NVDEC. TensorRT for RTX refuses a `capability` of (9, 0), an H100's.
     """
     _skip_without_parts()
-    from harness.pretend import cuda, nvdec, tensorrt
+    from harness.pretend import cuda, nvdec, pytorch, tensorrt
     from harness.pretend.machine import DriverLibrary, Machine
     from rtyolo.cuda import device as ours
     from rtyolo.cuda import probe
     from rtyolo.detect.gpu.lane import GpuLane
 
     machine, lanes, make_lane = Machine(gpus, fail_after), weakref.WeakSet(), GpuLane.__init__
+    machine.capability = tuple(capability)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probe, "nvidia_gpu_present", lambda: True)
         patch.setattr(probe, "open_driver", lambda: DriverLibrary(machine))
         patch.setattr(probe, "open_nvml", lambda: DriverLibrary(machine))
         cuda.install(patch, machine)
+        pytorch.install(patch)
         if not real_tensorrt:
             tensorrt.install(patch)
         if decoder:
@@ -60,10 +62,11 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False):
             ours.kernel.cache_clear()
 
 
-def pretend_environment(gpus=1, fail_after=None, decoder=False):
+def pretend_environment(gpus=1, fail_after=None, decoder=False, capability=(8, 9)):
     _skip_without_parts()
     paths = os.pathsep.join([str(Path(__file__).parent / "site"), str(ROOT)])
-    return os.environ | {"PYTHONPATH": paths, "PRETEND_GPUS": json.dumps([gpus, fail_after, False, decoder])}
+    arguments = json.dumps([gpus, fail_after, False, decoder, capability])
+    return os.environ | {"PYTHONPATH": paths, "PRETEND_GPUS": arguments}
 
 
 def _skip_without_parts():

@@ -36,7 +36,7 @@ def install(patch, installed):
     patch.setattr(runtime, "getDeviceProperties", installed.properties)
     patch.setattr(runtime, "free", lambda address: installed.device())
     patch.setattr(driver, "ctxGetCurrent", lambda: installed.thread.context)
-    patch.setattr(driver, "ctxSetCurrent", partial(setattr, installed.thread, "context"))
+    patch.setattr(driver, "ctxSetCurrent", lambda context: setattr(installed.thread, "context", context))
 
 
 def host_view(address, shape, dtype, strides=None):

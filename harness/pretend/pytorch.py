@@ -1,15 +1,19 @@
-"""PyTorch's CPU in the place of its GPU, for scripts/gpu_checks."""
+"""PyTorch's CPU in the place of its GPU."""
 
 import numpy as np
-import torch
 
+from harness import torch_gpu
 from harness.pretend import cuda
-from scripts.gpu_checks import pytorch
 
 
 def install(patch):
-    patch.setattr(pytorch, "device", lambda: "cpu")
-    patch.setattr(
-        pytorch, "view", lambda address, shape: torch.from_numpy(cuda.host_view(address, shape, np.float32))
-    )
-    patch.setattr(pytorch, "queue", lambda stream, work: cuda.find_stream(stream.ptr).put(work))
+    patch.setattr(torch_gpu, "device", lambda: "cpu")
+    patch.setattr(torch_gpu, "view", _view)
+    patch.setattr(torch_gpu, "captured", lambda work: work)
+    patch.setattr(torch_gpu, "queue", lambda stream, work: cuda.find_stream(stream.ptr).put(work))
+
+
+def _view(address, shape):
+    import torch
+
+    return torch.from_numpy(cuda.host_view(address, shape, np.float32))

@@ -1,10 +1,11 @@
-"""Rung 6: other libraries' device arrays reach the letterbox, even while they are still being written."""
+"""Other libraries' device arrays reach the letterbox, even while they are still being written."""
 
 from functools import partial
 
 import cupy
 import numpy as np
 
+from harness.kernel_cases import describe
 from rtyolo.cuda.arrays import device_pictures
 from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.lane import GpuLane
@@ -14,9 +15,8 @@ from rtyolo.models.description import Layout
 from rtyolo.system.stopwatch import Stopwatch
 from rtyolo.thresholds import Thresholds
 
-from .cases import describe
 from .compare import job_for
-from .rows import guarded
+from .rows import Unavailable, guarded
 from .scenes import scene
 
 
@@ -48,6 +48,8 @@ def _pytorch(pixels):
 
     from .pytorch import device
 
+    if device() != "cuda":
+        raise Unavailable("PyTorch's arrays need a real GPU.")
     planar = torch.tensor(pixels.transpose(2, 0, 1).copy(), device=device())
     yield planar.permute(1, 2, 0), pixels
     with torch.cuda.stream(torch.cuda.Stream()):

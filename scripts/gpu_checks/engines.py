@@ -1,4 +1,4 @@
-"""Rung 7: TensorRT builds engines that give the CPU's boxes."""
+"""TensorRT builds engines that give the CPU's boxes."""
 
 import time
 from dataclasses import replace

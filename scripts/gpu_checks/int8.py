@@ -1,4 +1,4 @@
-"""Rung 7: a calibrated graph loses no more in TensorRT than it does in ONNX Runtime."""
+"""A calibrated graph loses no more in TensorRT than it does in ONNX Runtime."""
 
 from rtyolo.geometry import iou
 from rtyolo.system.paths import shipped

@@ -1,13 +1,13 @@
-"""Rung 6: CuPy runs the kernels, inside a captured graph, on every case that the tests run on the CPU."""
+"""CuPy runs the kernels, inside a captured graph, on every case that the tests run on the CPU."""
 
 import logging
 from functools import partial
 from logging.handlers import BufferingHandler
 
+from harness.kernel_cases import CASES, ties_go_to_the_lower_index_every_time
 from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.selftest import check_kernels
 
-from .cases import CASES, ties_go_to_the_lower_index_every_time
 from .rows import FAILED, PASSED, Row, guarded
 
 

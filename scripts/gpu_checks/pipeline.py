@@ -1,4 +1,4 @@
-"""Rung 7: videos in, recordings out, through the public API."""
+"""Videos in, recordings out, through the public API."""
 
 from collections import defaultdict
 
@@ -6,9 +6,9 @@ import rtyolo
 from rtyolo.detect.gpu.selftest import unmatched
 from rtyolo.geometry import Size
 
-from .compare import need_tensorrt
+from . import standin
 from .rows import NOT_RUN, PASSED, Row
-from .scenes import write_video
+from .scenes import scene, write_video
 
 
 def run(settings):
@@ -19,10 +19,11 @@ def run(settings):
 
     for name, problem in (("NVDEC opens", nvdec_problem()), ("NVENC opens", nvenc_problem())):
         yield Row(name, NOT_RUN, problem) if problem else Row(name, PASSED)
-    need_tensorrt()
+    engine = standin.settle(settings)
 
     frames = 3 if settings.quick else 30
-    videos = [write_video(settings.folder / f"{name}.mp4", Size(640, 360), frames) for name in ("a", "b")]
+    pictures = [scene(Size(640, 360), frame) for frame in range(frames)]
+    videos = [write_video(settings.folder / f"{name}.mp4", pictures) for name in ("a", "b")]
     size = rtyolo.Detector(settings.model, device="cpu").size  # Not fitted, so the cached engine serves.
     common = {"model": settings.model, "size": size, "conf": 0, "iou": 1}  # As in compare.py.
     with rtyolo.stream(videos[0], device="cpu", max_det=20, **common) as results:
@@ -40,4 +41,4 @@ def run(settings):
     boxes, where = 2 * sum(map(len, expected)), "GPU" if result.picture.on_device else "CPU"
     detail = f"{boxes - missing} of {boxes} boxes match the CPU's; decoded on the {where}"
     assert boxes and missing <= 0.05 * boxes, detail
-    yield Row("two videos to two recordings", PASSED, detail)
+    yield Row("two videos to two recordings", PASSED, f"{detail}; on {engine}")

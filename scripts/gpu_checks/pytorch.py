@@ -2,11 +2,12 @@
 
 from functools import partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 
+import onnx
 import torch
 from torch.nn import functional
 
+from harness import torch_gpu
 from rtyolo.detect.gpu.network import Tensor, batch_sizes
 from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError
@@ -17,20 +18,14 @@ from .rows import Unavailable
 
 
 def device():
-    if not torch.cuda.is_available():
+    if not (name := torch_gpu.device()):
         raise Unavailable("this PyTorch can't use the GPU.")
-    torch.backends.cudnn.allow_tf32 = False
-    return "cuda"
+    return name
 
 
-def view(address, shape):
-    interface = {"data": (address, False), "shape": shape, "typestr": "<f4", "version": 2}
-    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
-
-
-def queue(stream, work):
-    with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-        work()
+def can_capture(model):
+    """TorchGraph works out shapes on the host and uploads them, which a capture doesn't allow."""
+    return all(node.op_type != "Shape" for node in onnx.load(model.path).graph.node)
 
 
 class TorchNetwork:
@@ -38,9 +33,10 @@ class TorchNetwork:
 
     scratch_bytes = 0
 
-    def __init__(self, model, max_batch):
+    def __init__(self, model, max_batch, size=None):
+        self._is_captured = can_capture(model)
         self.name, self._graph = model.name, TorchGraph(model.path, device())
-        self.input = Tensor((3, *model.description.size[::-1]))
+        self.input = Tensor((3, *(size or model.description.size)[::-1]))
         outputs = self._graph(torch.zeros(1, *self.input.shape, device=device()))
         self.outputs = [Tensor(tuple(output.shape[1:])) for output in outputs]
         self.batches = batch_sizes(1, max_batch if model.any_batch else 1)
@@ -48,16 +44,18 @@ class TorchNetwork:
 
     def bind(self, batch, addresses, scratch, stream):
         tensors = zip(addresses, (self.input, *self.outputs), strict=True)
-        pictures, *outputs = (view(address, (batch, *tensor.shape)) for address, tensor in tensors)
+        pictures, *outputs = (torch_gpu.view(address, (batch, *tensor.shape)) for address, tensor in tensors)
 
         def work():
             for output, values in zip(outputs, self._graph(pictures), strict=True):
                 output.copy_(values)
 
+        replay = torch_gpu.captured(work) if self._is_captured else work
+
         def enqueue():
             if stream.is_capturing():
-                raise DeviceError("PyTorch's allocator can't be captured from outside.")
-            queue(stream, work)
+                raise DeviceError("PyTorch's own graph can't be captured in another.")
+            torch_gpu.queue(stream, replay)
 
         return enqueue
 

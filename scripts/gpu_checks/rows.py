@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     ultralytics: str = "python"
     weights: str = "yolo11n.yaml"
     quick: bool = False
+    video: str | None = None
 
 
 class Row(NamedTuple):

@@ -1,4 +1,4 @@
-"""Rung 6: compute-sanitizer watches the kernels for bad addresses, races and misused barriers."""
+"""compute-sanitizer watches the kernels for bad addresses, races and misused barriers."""
 
 import shutil
 import subprocess
@@ -10,7 +10,7 @@ from .rows import Unavailable, guarded
 
 WORK = """
 from rtyolo.cuda.device import Gpu
-from scripts.gpu_checks.cases import CASES
+from harness.kernel_cases import CASES
 
 for name in ("layout_darknet", "layout_yolov8", "format_NV12", "dense_boxes_need_many_passes"):
     CASES[name](Gpu(0))

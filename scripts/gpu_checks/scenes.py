@@ -42,24 +42,42 @@ def scene(size, frame=0):
     return pixels
 
 
+def read_frames(path, count):
+    """The first frames of a video, or all that it has."""
+    video = cv2.VideoCapture(str(path))
+    frames = [video.read() for _ in range(count)]
+    assert frames[0][0], f"OpenCV can't read {path}"
+    return [pixels for read, pixels in frames if read]
+
+
 def demo_frames(count):
     """Real pictures, ten frames apart."""
-    video = cv2.VideoCapture(str(shipped("engines") / "demo.mp4"))
-    frames = [video.read()[1] for _ in range(10 * count)][::10]
-    assert frames[-1] is not None, "OpenCV can't read engines/demo.mp4"
-    return frames
+    return read_frames(shipped("engines") / "demo.mp4", 10 * count)[::10]
 
 
-def write_video(path, size, frames):
+def collage(size, count):
+    """The demo clip nine times over, each at another moment, for as many objects as a street has."""
+    cell = Size(size.width // 3, size.height // 3)
+    small = [cv2.resize(frame, cell) for frame in read_frames(shipped("engines") / "demo.mp4", 150)]
+    for frame in range(count):
+        cells = [small[(frame + 17 * place) % len(small)] for place in range(9)]
+        yield np.vstack([np.hstack(cells[row : row + 3]) for row in (0, 3, 6)])
+
+
+def write_video(path, pictures, codec="libx264", pixels="yuv420p", degrees=0, **options):
+    """At 30 FPS, with as many bits for each pixel as 1080p has at 5 Mbit/s."""
     import av
 
+    pictures = list(pictures)
+    height, width, _ = pictures[0].shape
+    options = {"preset": "veryfast"} | options if codec.startswith("libx") else options
     with av.open(str(path), "w") as container:
-        options = {"preset": "veryfast"}
-        stream = container.add_stream(
-            "libx264", 30, options, width=size.width, height=size.height, bit_rate=5_000_000
-        )
-        for frame in range(frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(scene(size, frame), "bgr24")))
+        stream = container.add_stream(codec, 30, options, width=width, height=height, pix_fmt=pixels)
+        stream.bit_rate = round(5e6 * width * height / (FULL_HD.width * FULL_HD.height))
+        if degrees:
+            stream.set_display_rotation(degrees)
+        for picture in pictures:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "bgr24")))
         container.mux(stream.encode())
     return path
 

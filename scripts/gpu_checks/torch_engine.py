@@ -1,4 +1,4 @@
-"""Rung 6: whole lanes, side by side, with PyTorch in TensorRT's place."""
+"""Whole lanes, side by side, with PyTorch in TensorRT's place."""
 
 import onnx
 import torch

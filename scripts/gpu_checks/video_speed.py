@@ -1,4 +1,4 @@
-"""1080p video to boxes, against Ultralytics on the very same engine."""
+"""1080p video to boxes, against Ultralytics: on the very same engine, or else each on PyTorch in FP16."""
 
 import json
 import os
@@ -12,11 +12,10 @@ import rtyolo
 from rtyolo.detect.gpu.plan import Plan
 from rtyolo.geometry import Size
 
-from . import scenes
-from .compare import need_tensorrt
+from . import scenes, standin
 from .rows import Row, Unavailable, judged
 
-_FIND = "from importlib.util import find_spec as has; print(bool(has('ultralytics') and has('tensorrt')))"
+_FIND = "import importlib.util, sys; print(all(map(importlib.util.find_spec, sys.argv[1:])))"
 
 _EXPORT = """
 import sys
@@ -28,33 +27,28 @@ _PREDICT = """
 import json, sys, time
 from ultralytics import YOLO
 model = YOLO(sys.argv[1], task="detect")
-results = model.predict(sys.argv[2], stream=True, conf=0.25, iou=0.45, verbose=False)
+results = model.predict(sys.argv[2], stream=True, conf=0.25, iou=0.45, half=True, verbose=False)
 print(json.dumps([(time.perf_counter(), len(result.boxes.data.cpu())) for result in results]))
 """
 
 
 def run(settings):
-    need_tensorrt()
-    from rtyolo.detect.gpu.builder import build_engine
-
-    if not shutil.which(settings.ultralytics) or _peer(settings, _FIND) != "True":
-        raise Unavailable("give --ultralytics a Python that has Ultralytics and this version of TensorRT.")
+    name = standin.settle(settings)
+    is_tensorrt = name == standin.TENSORRT
+    needed = ["ultralytics", *["tensorrt"] * is_tensorrt]
+    if not shutil.which(settings.ultralytics) or _peer(settings, _FIND, *needed) != "True":
+        raise Unavailable(f"give --ultralytics a Python that has {' and this version of '.join(needed)}.")
     weights = settings.weights
     if os.path.isfile(weights):  # It exports beside them.
         weights = shutil.copy(weights, settings.folder)
     exported = settings.folder / _peer(settings, _EXPORT, weights)
     size, frames = (Size(320, 180), 5) if settings.quick else (scenes.FULL_HD, 300)
-    video = scenes.write_video(settings.folder / "long.mp4", size, frames)
+    video = scenes.write_video(settings.folder / "long.mp4", scenes.collage(size, frames))
 
-    model = rtyolo.Detector(exported, device="cuda").model
-    plan = Plan.read(build_engine(model, model.description.size, "fp16"))
-    engine = exported.with_suffix(".engine")
-    metadata = {entry.key: entry.value for entry in onnx.load(exported).metadata_props}
-    engine.write_bytes(Plan(plan.content, metadata).to_bytes())
-
+    engine = _shared_engine(exported) if is_tensorrt else exported
     with rtyolo.stream(video, model=engine, device="cuda") as results:
         ours = [(time.perf_counter(), len(result.detections)) for result in results]
-    theirs = json.loads(_peer(settings, _PREDICT, engine, video))
+    theirs = json.loads(_peer(settings, _PREDICT, engine if is_tensorrt else weights, video))
     boxes, their_boxes = (sum(count for _, count in side) for side in (ours, theirs))
     counts = f"{boxes} boxes against {their_boxes}"
     assert len(ours) == len(theirs) and abs(boxes - their_boxes) <= 0.05 * their_boxes + 5, counts
@@ -63,15 +57,28 @@ def run(settings):
     detail = f"{fps / their_fps:.1f}x: {fps:.0f} FPS against Ultralytics' {their_fps:.0f}, {counts}"
     yield Row(
         "video to boxes",
-        judged(fps >= 2 * their_fps),
-        f"{detail}; the target is 2x",
+        judged(fps >= 2 * their_fps, is_tensorrt),
+        f"{detail}; the target is 2x" if is_tensorrt else f"{detail}; both on PyTorch, not TensorRT",
         {"rtyolo_fps": fps, "ultralytics_fps": their_fps},
     )
+
+
+def _shared_engine(exported):
+    """Our engine, in the form that Ultralytics reads."""
+    from rtyolo.detect.gpu.builder import build_engine
+
+    model = rtyolo.Detector(exported, device="cuda").model
+    plan = Plan.read(build_engine(model, model.description.size, "fp16"))
+    engine = exported.with_suffix(".engine")
+    metadata = {entry.key: entry.value for entry in onnx.load(exported).metadata_props}
+    engine.write_bytes(Plan(plan.content, metadata).to_bytes())
+    return engine
 
 
 def _peer(settings, program, *arguments):
     """The last line that it prints. It may install nothing, and keeps its settings in our folder."""
     environment = os.environ | {
+        standin.SWITCH: "",
         "YOLO_AUTOINSTALL": "0",
         "ORT_DISABLE_TELEMETRY": "1",
         "YOLO_OFFLINE": "1",

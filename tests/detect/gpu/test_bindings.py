@@ -1,4 +1,4 @@
-"""Rung 5: mypy checks our calls against stubs made from the real bindings of TensorRT 10 and 11."""
+"""mypy checks our calls against stubs made from the real bindings of TensorRT 10 and 11."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Rung 1: the kernels are valid CUDA, to NVRTC and to plain nvcc."""
+"""The kernels are valid CUDA, to NVRTC and to plain nvcc."""
 
 import subprocess
 
@@ -17,7 +17,7 @@ def test_each_stage_is_a_file():
 @pytest.mark.parametrize("name", KERNELS)
 def test_nvrtc_compiles_it_without_warnings_or_spills(name, architecture):
     pytest.importorskip("cupy")
-    from scripts.gpu_checks.registers import resources
+    from harness.nvrtc import resources
 
     used = resources(name, architecture)
     assert used["registers"] <= 96 and not used["spilled"] and used["shared"] <= 48 * 1024

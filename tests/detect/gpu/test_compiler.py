@@ -1,4 +1,4 @@
-"""Rung 4: TensorRT for RTX parses our graphs, builds real engines, and refuses bad ones in its own words."""
+"""TensorRT for RTX parses our graphs, builds real engines, and refuses bad ones in its own words."""
 
 import signal
 import subprocess

@@ -1,4 +1,4 @@
-"""Rung 3: the GPU detector's own Python, over the kernels on the CPU and ONNX Runtime as the engine."""
+"""The GPU detector's own Python, over the kernels on the CPU and ONNX Runtime as the engine."""
 
 import json
 import logging

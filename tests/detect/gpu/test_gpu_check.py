@@ -4,63 +4,72 @@ import json
 import os
 import subprocess
 import sys
-from importlib import import_module
 
 import pytest
 
 pytest.importorskip("cupy")
 
 from harness.pretend import pretend_environment
-from harness.support import ROOT
-from scripts import gpu_check
-from scripts.gpu_checks.rows import FAILED, MEASURED, MISSED, NOT_RUN, PASSED, Settings, guarded
+from harness.support import ROOT, cli
+
+SCRIPT = [sys.executable, ROOT / "scripts" / "gpu_check.py", "--quick"]
+H100 = (9, 0)
 
 
 def run_script(folder, *arguments, **options):
-    command = [sys.executable, ROOT / "scripts" / "gpu_check.py", "--quick", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run([*SCRIPT, *arguments], cwd=folder, capture_output=True, timeout=300, **options)
     rows = json.loads((folder / "gpu-report.json").read_text())["rows"]
     assert all(row["name"] in (folder / "gpu-report.md").read_text() for row in rows)
     return done.returncode, {row["name"]: row["state"] for row in rows}
 
 
-@pytest.mark.parametrize(
-    ("name", "results"),
-    [
-        ("arrays", 1),
-        ("torch_engine", 1),
-        ("stage_speed", 6),
-        ("python_cost", 5),
-        ("pipeline", 2),
-        ("engine_speed", 2),
-    ],
-)
-def test_a_check_runs_through(name, results, model, tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    from harness.pretend import nvdec, pytorch
+def details(folder, model, results, **machine):
+    """Run checks in one process, to import PyTorch once. Each must give at least so many results."""
+    command = [*SCRIPT, "--model", model, "--child", folder, *results]
+    subprocess.run(command, env=pretend_environment(decoder=True, **machine), check=True, timeout=300)
+    found = {}
+    for name, least in results.items():
+        rows = list(map(json.loads, (folder / f"{name}.jsonl").read_text().splitlines()))
+        assert not [row for row in rows if row[1] == "failed"]
+        found[name] = [detail for _, state, detail, _ in rows if state != "not run"]
+        assert len(found[name]) >= least, rows
+    return found
 
-    if name in ("torch_engine", "stage_speed"):
-        pytorch.install(monkeypatch)
-    nvdec.install(monkeypatch)
-    settings = Settings(tmp_path, str(model.path), quick=True)
-    rows = list(guarded(name, lambda: import_module(f"scripts.gpu_checks.{name}").run(settings)))
-    assert not [row for row in rows if row.state == FAILED]
-    assert sum(row.state in (PASSED, MISSED, MEASURED) for row in rows) >= results, rows
+
+def test_the_checks_go_on_with_pytorch_where_tensorrt_refuses_the_card(model, tmp_path):
+    pytest.importorskip("torch")
+    results = {"arrays": 1, "torch_engine": 1, "stage_speed": 6, "pipeline": 2, "formats": 12}
+    found = details(tmp_path, model.path, results, capability=H100)
+    assert all("PyTorch graph, not TensorRT" in each for each in [found["pipeline"][-1], *found["formats"]])
+
+
+def test_pytorch_reaches_the_commands_that_a_check_starts(model, clip):
+    pytest.importorskip("torch")
+    environment = pretend_environment(capability=H100) | {"GPU_CHECK_ON_PYTORCH": "1"}
+    environment["PYTHONPATH"] = f"{ROOT / 'scripts/gpu_checks/site'}{os.pathsep}{environment['PYTHONPATH']}"
+    done = cli("run", clip, "-m", model.path, "--device", "cuda", "--max-frames", 2, env=environment)
+    assert done.returncode == 0 and "PyTorch, FP16" in done.stderr, done.stderr
+
+
+def test_the_timed_runs_go_through_on_tensorrt(toy, tmp_path):
+    results = {"engine_speed": 2, "files": 3, "cameras": 4, "python_cost": 5, "calls": 3}
+    found = details(tmp_path, toy, results)
+    assert all("on TensorRT" in detail for detail in found["files"] + found["cameras"])
 
 
 def test_it_reports_what_passed_and_what_could_not_run(model, tmp_path):
     arguments = "--only", "engines", "video_speed", "--ultralytics", "absent", "--model", model.path
     status, states = run_script(tmp_path, *arguments, env=pretend_environment())
-    assert status == 0 and states.pop("video_speed") == NOT_RUN
-    assert len(states) == 5 and set(states.values()) == {PASSED}
+    assert status == 0 and states.pop("video_speed") == "not run"
+    assert len(states) == 5 and set(states.values()) == {"passed"}
 
 
 def test_without_a_gpu_it_says_so_and_fails(tmp_path):
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    assert run_script(tmp_path, "--only", "kernels", env=environment) == (1, {"kernels": NOT_RUN})
+    assert run_script(tmp_path, "--only", "kernels", env=environment) == (1, {"kernels": "not run"})
 
 
 def test_a_check_that_hangs_fails_and_one_that_runs_out_of_time_does_not(tmp_path):
-    (hung,) = gpu_check.run_round({"kernels": 0}, tmp_path, 60, [])
-    (late,) = gpu_check.run_round({"kernels": 90}, tmp_path, 0, [])
-    assert (hung.state, late.state) == (FAILED, NOT_RUN) and "--only kernels" in late.detail
+    assert run_script(tmp_path, "--only", "registers", "--patience", "0") == (1, {"registers": "failed"})
+    assert run_script(tmp_path, "--only", "registers", "--minutes", "0")[1] == {"registers": "not run"}
+    assert "--only registers" in (tmp_path / "gpu-report.md").read_text()

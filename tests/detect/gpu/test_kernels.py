@@ -1,4 +1,4 @@
-"""Rung 2: the .cu files, run on the CPU, against NumPy."""
+"""The .cu files, run on the CPU, against NumPy."""
 
 import itertools
 import subprocess
@@ -8,15 +8,15 @@ import pytest
 
 pytest.importorskip("cupy")
 
+from harness import kernel_cases as cases
 from harness.pretend import pretend_environment
 from harness.pretend.kernels import sanitizer_environment
 from rtyolo.cuda import device as cuda
 from rtyolo.errors import DeviceError
-from scripts.gpu_checks import cases
 
 UNDER_SANITIZER = """
 from rtyolo.cuda import device as cuda
-from scripts.gpu_checks.cases import CASES
+from harness.kernel_cases import CASES
 
 for name, case in CASES.items():
     case(cuda.Gpu(0))

@@ -1,0 +1,103 @@
+"""`rtyolo run` as a user starts it, timed from outside by the growth of its JSON Lines."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from bisect import bisect_left
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import cv2
+import numpy as np
+
+from rtyolo.cuda import probe
+from rtyolo.geometry import Size
+
+from . import scenes
+from .rows import judged
+
+RATE = 30
+
+
+class Line(NamedTuple):
+    written: float
+    """Seconds from the start of the command."""
+    source: str
+    time: float
+    boxes: int
+
+
+class Run(NamedTuple):
+    lines: list[Line]
+    seconds: float
+    recorded: list[tuple[int, float]]
+    """The frames and seconds in each recording."""
+
+    @property
+    def boxes(self):
+        return f"{np.mean([line.boxes for line in self.lines]):.0f} boxes a frame"
+
+
+def footage(settings):
+    """Five seconds of H.264 as a camera sends it: 1080p30 at 5 Mbit/s, a keyframe a second, no B-frames."""
+    path = settings.folder / "footage.mp4"
+    if not path.exists():
+        size, frames = (Size(192, 108), RATE) if settings.quick else (scenes.FULL_HD, 5 * RATE)
+        if settings.video:
+            pictures = [cv2.resize(each, size) for each in scenes.read_frames(settings.video, frames)]
+        else:
+            pictures = scenes.collage(size, frames)
+        scenes.write_video(path, pictures, g=str(RATE), bf="0")
+    return path
+
+
+def timed(settings, sources, *flags, record=False):
+    folder = Path(tempfile.mkdtemp(dir=settings.folder))
+    lines, recordings = folder / "out.jsonl", folder / "recordings"
+    command = [sys.executable, "-m", "rtyolo", "run", *sources, "--device", "cuda", "--jsonl", lines, *flags]
+    command += ["-m", settings.model] * bool(settings.model) + ["--record", f"{recordings}/"] * record
+    start, sizes, times = time.monotonic(), [], []
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(list(map(str, command)), stderr=log) as process,
+    ):
+        while not times or process.returncode is None:
+            time.sleep(0.01)
+            process.poll()
+            sizes.append(lines.stat().st_size if lines.exists() else 0)
+            times.append(time.monotonic() - start)
+    try:
+        said = (folder / "log").read_text().strip().splitlines()
+        assert process.returncode == 0, f"it ended with status {process.returncode}: {said[-1:]}"
+        return Run(
+            list(_lines(lines, sizes, times)), times[-1], list(map(_length, recordings.rglob("*.mp4")))
+        )
+    finally:
+        shutil.rmtree(folder)
+
+
+def _lines(path, sizes, times):
+    end = 0
+    with path.open("rb") as file:
+        for text in file:
+            end, line = end + len(text), json.loads(text)
+            if "detections" in line:
+                yield Line(
+                    times[bisect_left(sizes, end)], line["source"], line["time"], len(line["detections"])
+                )
+
+
+def _length(path):
+    with av.open(str(path)) as container:
+        video = container.streams.video[0]
+        stamps = [packet.pts for packet in container.demux(video) if packet.size]
+        return len(stamps), float((max(stamps) - min(stamps)) * video.time_base) + 1 / RATE if stamps else 0
+
+
+def on_an_h100(reached, settings):
+    """The targets are for an H100 with 16 cores."""
+    return judged(reached, "H100" in probe.find_driver().gpus[0].name and not settings.quick)

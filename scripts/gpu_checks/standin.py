@@ -1,0 +1,65 @@
+"""PyTorch in TensorRT's place for whole runs, in this process and in every one that it starts."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from rtyolo.cuda import probe
+from rtyolo.detect import pool
+
+from .rows import Unavailable
+
+TENSORRT = "TensorRT"
+SWITCH = "GPU_CHECK_ON_PYTORCH"
+"""site/sitecustomize.py reads it."""
+
+
+@cache
+def settle(settings):
+    """Make `--device cuda` work with what this machine has, and name the engine for a row."""
+    here = Path(__file__).resolve().parent
+    paths = [str(here / "site"), str(here.parent.parent), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if not probe.gpu_problem(0):
+        return TENSORRT
+    from rtyolo.models.load import load_model
+
+    from .pytorch import can_capture, device
+
+    device()
+    install()
+    if problem := probe.gpu_problem(0):
+        raise Unavailable(problem)
+    os.environ[SWITCH] = "1"
+    how = "a captured PyTorch graph" if can_capture(load_model(settings.model)) else "PyTorch"
+    return f"{how}, not TensorRT"
+
+
+def install():
+    usual = pool._backend
+
+    def backend(model, size, precision, gpu, split):
+        if gpu is None:
+            return usual(model, size, precision, gpu, split)
+        return TorchBackend(model, size, precision, gpu, *split)
+
+    probe.check_served, pool._backend = lambda card, driver: None, backend
+
+
+class TorchBackend:
+    def __init__(self, model, size, precision, device, lanes, max_batch):
+        from rtyolo.cuda.device import Gpu
+        from rtyolo.detect.gpu.lane import GpuLane
+        from rtyolo.models.precision import with_precision
+
+        from .pytorch import TorchNetwork
+
+        gpu = Gpu(device)
+        with gpu:
+            network = TorchNetwork(with_precision(model, precision), max_batch, size)
+        self.summary = f"{gpu.name} (cuda:{device}, PyTorch, {precision.upper()})"
+        self.max_batch = network.batches[-1]
+        self.lanes = [GpuLane(network, model.description, gpu) for _ in range(lanes)]
+
+    def close(self):
+        self.lanes = []
