@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # NumPy is too slow to load for --help.
-    from rtyolo.picture import Pixels
+    import numpy as np
+    from numpy.typing import NDArray
+
     from rtyolo.regions import XY
 
 PARTS = ("boxes", "labels", "scores", "ids", "masks", "poses", "trails", "regions")
@@ -20,8 +22,8 @@ class Cover(NamedTuple):
     """A part of the picture to blur."""
 
     box: Box
-    grid: Pixels | None = None
-    """Stretched over the box, it is above 127 where to blur. Without it, the whole box is."""
+    grid: NDArray[np.float32] | None = None
+    """Stretched over the box, it is above 0 where to blur. Without it, the whole box is."""
 
 
 @dataclass(frozen=True, eq=False)

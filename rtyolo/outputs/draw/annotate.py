@@ -1,62 +1,119 @@
-"""A frame with its boxes on."""
+"""A frame with its result on: what to draw is decided once, as a list of shapes, for either painter."""
 
-import colorsys
+from __future__ import annotations
+
+import math
 import threading
-from functools import cache
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from rtyolo.outputs.draw.canvas import Bgr, Canvas
-from rtyolo.outputs.draw.overlay import draw_tally
-from rtyolo.picture import Picture
+from rtyolo.geometry import Size
+from rtyolo.look import USUAL_LOOK, Cover, Look
+from rtyolo.outputs.draw.canvas import paint
+from rtyolo.outputs.draw.objects import objects
+from rtyolo.outputs.draw.overlay import regions
+from rtyolo.outputs.draw.palette import class_colour as class_colour
+from rtyolo.outputs.draw.shapes import SAMPLES, Blur, Pen, Shape, Stencil
+from rtyolo.picture import Picture, PixelFormat, Pixels
 from rtyolo.results import Result
 
-_LONGEST_GLIDE_SECONDS = 1.0
+if TYPE_CHECKING:
+    from rtyolo.outputs.draw.gpu import GpuPainter
+
+_MOST_CELLS = 8
+"""Along a blur's longer side, so that a face is a cell or two on a person and no more than this alone."""
 
 
-@cache
-def class_colour(class_id: int) -> Bgr:
-    """Steps of the golden ratio keep neighbouring classes far apart in hue."""
-    red, green, blue = colorsys.hsv_to_rgb(
-        (0.38 + class_id * 0.618034) % 1, 0.8, 0.95 - class_id // 5 % 2 / 5
-    )
-    return round(255 * blue), round(255 * green), round(255 * red)
+def shapes_of(size: Size, result: Result | None, seconds_later: float, look: Look) -> list[Shape]:
+    blurs = _blurs(size, look.covers)
+    if result is None or not look.parts:
+        return [*blurs]
+    pen = Pen.of(size)
+    lines, counts = regions(pen, result.tally, look.ignored) if "regions" in look.parts else ([], [])
+    shapes, tags = objects(pen, result.detections, look, seconds_later, counts)
+    return [*blurs, *shapes, *lines, *tags, *counts]
+
+
+def _blurs(size: Size, covers: Iterable[Cover]) -> list[Blur]:
+    """The coarsest goes last, or a small object's fine cells would show a large one's face."""
+    blurs = []
+    for box, grid in covers:
+        x1, y1, x2, y2 = (
+            math.floor(box[0]) & ~1,
+            math.floor(box[1]) & ~1,
+            math.ceil(box[2]),
+            math.ceil(box[3]),
+        )
+        area = left, top, right, bottom = max(x1, 0), max(y1, 0), min(x2, size.width), min(y2, size.height)
+        if left < right and top < bottom:
+            longer = min(max(x2 - x1, y2 - y1), max(size))
+            cell = max(1 << ((longer - 1) // _MOST_CELLS).bit_length(), 2 * SAMPLES)
+            blurs.append(Blur(area, cell, None if grid is None else Stencil(grid, (x1, y1, x2, y2))))
+    return sorted(blurs, key=lambda blur: blur.cell)
 
 
 def annotate(picture: Picture, result: Result | None, seconds_later: float = 0) -> Picture:
     """Draw a result on an upright copy of its frame, or of a later one: tracked boxes then move on."""
-    canvas = Canvas(picture)
-    if result is None:
-        return canvas.picture
-    found, boxes = result.detections, result.detections.boxes
-    if seconds_later and found.velocities is not None:
-        boxes = boxes + found.velocities * min(seconds_later, _LONGEST_GLIDE_SECONDS)
-    width, height = canvas.size
-    # The best box goes last, on top.
-    shown = [
-        (box, detection)
-        for box, detection in zip(boxes.tolist(), found, strict=True)
-        if box[2] >= 0 and box[3] >= 0 and box[0] <= width and box[1] <= height
-    ][::-1]
-    for box, detection in shown:
-        canvas.box(box, class_colour(detection.class_id))
-    for box, detection in shown:
-        track = f" #{detection.track_id}" if detection.track_id else ""
-        text = f"{detection.label}{track} {detection.score:.2f}"
-        canvas.label(text, box[0], box[1], class_colour(detection.class_id))
-    if result.tally:
-        draw_tally(canvas, result.tally)
-    return canvas.picture
+    return Scene(picture, result, seconds_later).picture
+
+
+def plot(result: Result) -> Pixels:
+    """A new BGR array, drawn and blurred as the result's source asks."""
+    return _in_bgr(result, shapes_of(result.size, result, 0, result.look))
+
+
+def blurred(result: Result) -> Pixels:
+    """The frame in BGR with nothing drawn on it. With nothing to hide, that is `result.image` itself."""
+    return _in_bgr(result, [*_blurs(result.size, result.look.covers)]) if result.look.covers else result.image
+
+
+def _in_bgr(result: Result, shapes: list[Shape]) -> Pixels:
+    image: Pixels = paint(Picture((result.picture.to_bgr(),)), shapes).planes[0]
+    return image
 
 
 class Scene:
-    """Drawn when first asked for, and once however many outputs ask."""
+    """Painted when first asked for, and once however many outputs ask.
 
-    def __init__(self, picture: Picture, result: Result | None, seconds_later: float) -> None:
-        self._parts = picture, result, seconds_later
-        self._drawn: Picture | None = None
+    `look` replaces the result's own. Without a `painter`, a frame on a GPU is brought down and painted here.
+    """
+
+    def __init__(
+        self,
+        picture: Picture,
+        result: Result | None,
+        seconds_later: float = 0,
+        look: Look | None = None,
+        painter: GpuPainter | None = None,
+    ) -> None:
+        self._frame, self._result, self._seconds_later = picture, result, seconds_later
+        self._look, self._painter = look or getattr(result, "look", USUAL_LOOK), painter
+        self._picture: Picture | None = None
+        self._on_card: Picture | None = None
         self._lock = threading.Lock()
 
     @property
+    def result(self) -> Result | None:
+        """The frame's own; None where its boxes are carried over from an earlier frame."""
+        return self._result if self._result and self._result.picture is self._frame else None
+
+    @property
     def picture(self) -> Picture:
+        """Upright, and on the host: BGR, I420, or from a GPU NV12."""
         with self._lock:
-            self._drawn = self._drawn or annotate(*self._parts)
-            return self._drawn
+            if self._picture is None:
+                self._picture = (self._painter.to_host if self._painter else paint)(
+                    self._frame, self._shapes()
+                )
+            return self._picture
+
+    @property
+    def on_card(self) -> Picture | None:
+        """For NVENC: the same in NV12 on the GPU that decoded the frame, or None if none did."""
+        with self._lock:
+            if self._on_card is None and self._painter and self._frame.format is PixelFormat.NV12:
+                self._on_card = self._painter.on_card(self._frame, self._shapes())
+            return self._on_card
+
+    def _shapes(self) -> list[Shape]:
+        return shapes_of(self._frame.size, self._result, self._seconds_later, self._look)

@@ -1,87 +1,191 @@
-"""Drawing straight into a picture's own planes, BGR or YUV."""
+"""The NumPy painter: shapes straight into a copy of a picture's own planes, BGR or YUV."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from rtyolo.colour import Colours, rgb_to_yuv
+from rtyolo.colour import Colours
+from rtyolo.geometry import Size
 from rtyolo.outputs.draw.lettering import lettering
+from rtyolo.outputs.draw.palette import Bgr, letter_colour, levels
+from rtyolo.outputs.draw.shapes import (
+    FRACTION_BITS,
+    SAMPLES,
+    TINT,
+    Area,
+    Blur,
+    Lines,
+    Outline,
+    Shape,
+    Stencil,
+    Tag,
+    Tint,
+    stencil_bytes,
+)
 from rtyolo.picture import Picture, PixelFormat, Pixels
 
-Bgr = tuple[int, int, int]
+
+def paint(picture: Picture, shapes: Sequence[Shape]) -> Picture:
+    """An upright copy on the host, in BGR or I420."""
+    canvas = _Canvas(picture)
+    for shape in shapes:
+        _METHODS[type(shape)](canvas, shape)
+    layout = PixelFormat.BGR if picture.format is PixelFormat.BGR else PixelFormat.I420
+    return Picture(tuple(canvas.planes), layout, picture.colours, 0, picture.pixel_aspect)
 
 
-class Canvas:
-    """An upright copy of a picture. Strokes and text grow with it, and sit on even pixels, as chroma does."""
-
+class _Canvas:
     def __init__(self, picture: Picture) -> None:
-        self.size = picture.size
-        self._colours = None if picture.format is PixelFormat.BGR else picture.colours
-        self._planes = [picture.upright(p) if picture.turns else p.copy() for p in picture.host_planes()]
-        layout = PixelFormat.BGR if self._colours is None else PixelFormat.I420
-        self.picture = Picture(tuple(self._planes), layout, picture.colours, 0, picture.pixel_aspect)
-        extent = (self.size.width * self.size.height) ** 0.5
-        self._stroke = 2 * max(1, round(extent / 760))
-        self._text_height = max(12, round(extent / 56))
+        self._size = picture.size
+        self._yuv = None if picture.format is PixelFormat.BGR else picture.colours
+        self._frame = [picture.upright(plane) for plane in picture.host_planes()]
+        self.planes = [plane.copy() for plane in self._frame]
 
-    def box(self, corners: Sequence[float], bgr: Bgr) -> None:
-        """An outline that lies just inside the box."""
-        left, top = self._inside(corners[0], corners[1], self._stroke, self._stroke)
-        right = max(min(2 * round(corners[2] / 2), self.size.width + 1 & ~1), left + self._stroke)
-        bottom = max(min(2 * round(corners[3] / 2), self.size.height + 1 & ~1), top + self._stroke)
-        stroke = self._stroke
-        for index, (plane, ink) in enumerate(zip(self._planes, _inks(bgr, self._colours), strict=True)):
+    def outline(self, shape: Outline) -> None:
+        for part, ink, shift in self._parts(shape.area, shape.colour):
+            rows, columns = (shape.area[3] - shape.area[1]) >> shift, (shape.area[2] - shape.area[0]) >> shift
+            stroke = shape.stroke >> shift
+            part[:stroke] = part[rows - stroke :] = part[:, :stroke] = part[:, columns - stroke :] = ink
+
+    def tag(self, shape: Tag) -> None:
+        pixels = _tag(shape.words, shape.height, shape.colour, self._yuv)
+        for part, ink, shift in self._parts(shape.area, shape.colour):
+            part[:] = ink if shift else pixels[: part.shape[0], : part.shape[1]]
+
+    def tint(self, shape: Tint) -> None:
+        inside = self._inside(shape.stencil, shape.area)
+        core = cv2.erode(inside, _cross(shape.edge), borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+        edge = inside - core
+        for index, (part, ink, _) in enumerate(self._parts(shape.area, shape.colour)):
             if index == 1:
-                left, top, right, bottom, stroke = left // 2, top // 2, right // 2, bottom // 2, stroke // 2
-            area = plane[top:bottom, left:right]
-            area[:stroke] = area[-stroke:] = area[:, :stroke] = area[:, -stroke:] = ink
+                core, edge = (np.ascontiguousarray(mask[::2, ::2]) for mask in (core, edge))
+            cv2.copyTo(cv2.LUT(part, _tinted(ink)), core, part)
+            cv2.copyTo(np.full_like(part, ink), edge, part)
 
-    def line(self, points: Sequence[Sequence[float]], bgr: Bgr, closed: bool = False) -> None:
-        for index, (plane, ink) in enumerate(zip(self._planes, _inks(bgr, self._colours), strict=True)):
-            shrink = 2 if index else 1
-            path = np.round(np.array(points) / shrink).astype(np.int32)
-            cv2.polylines(plane, [path], closed, ink, self._stroke // shrink, cv2.LINE_AA)
+    def blur(self, shape: Blur) -> None:
+        left, top = shape.area[:2]
+        inside = None if shape.stencil is None else self._inside(shape.stencil, shape.area)
+        for frame, (part, _, shift) in zip(self._frame, self._parts(shape.area, (0, 0, 0)), strict=True):
+            cell = shape.cell >> shift
+            ys, heights = _cells(top >> shift, part.shape[0], cell, frame.shape[0])
+            xs, widths = _cells(left >> shift, part.shape[1], cell, frame.shape[1])
+            samples = frame[ys[:, None], xs].reshape(len(heights), SAMPLES, len(widths), SAMPLES, -1)
+            means = (samples.sum(axis=(1, 3)) // SAMPLES**2).astype(np.uint8)
+            mosaic = means.repeat(widths, 1).repeat(heights, 0).reshape(part.shape)
+            if inside is None:
+                part[:] = mosaic
+            else:
+                cv2.copyTo(mosaic, inside[:: 1 << shift, :: 1 << shift], part)
 
-    def label(self, text: str, x: float, y: float, bgr: Bgr) -> None:
-        """A filled tag with its bottom-left corner at x, y, moved as needed to stay in the picture."""
-        tag = _tag(text, bgr, self._text_height, self._colours)
-        height, width = tag.shape[:2]
-        left, top = self._inside(x, y - height, width, height)
-        area = self._planes[0][top : top + height, left : left + width]
-        area[:] = tag[: area.shape[0], : area.shape[1]]
-        for plane, ink in zip(self._planes[1:], _inks(bgr, self._colours)[1:], strict=True):
-            plane[top // 2 : (top + height) // 2, left // 2 : (left + width) // 2] = ink
+    def lines(self, shape: Lines) -> None:
+        inks = np.array([levels(colour, self._yuv) for colour in shape.colours], np.uint16)
+        pixels = _trace(shape.runs.tobytes(), self._size)
+        for index, plane in enumerate(self.planes):
+            at, cover, places = pixels[index > 0]
+            if self._yuv is None:
+                flat, ink, cover = plane.reshape(-1, 3), inks.take(places, 0), cover[:, None]
+            else:
+                flat, ink = plane.reshape(-1), inks[:, index].take(places)
+            flat[at] = _mix(flat.take(at, 0), ink, cover).astype(np.uint8)
 
-    def _inside(self, x: float, y: float, width: int, height: int) -> tuple[int, int]:
-        left = max(0, min(2 * round(x / 2), self.size.width - width))
-        top = max(0, min(2 * round(y / 2), self.size.height - height))
-        return left & ~1, top & ~1
+    def _parts(self, area: Area, colour: Bgr) -> Iterator[tuple[Pixels, Any, int]]:
+        """For each plane: what is in the area, the ink, and 1 if it is chroma."""
+        left, top, right, bottom = area
+        first, inks = self.planes[0][top:bottom, left:right], levels(colour, self._yuv)
+        if self._yuv is None:
+            yield first, inks, 0
+            return
+        yield first, inks[0], 0
+        half = slice(top >> 1, bottom + 1 >> 1), slice(left >> 1, right + 1 >> 1)
+        yield self.planes[1][half], inks[1], 1
+        yield self.planes[2][half], inks[2], 1
+
+    def _inside(self, stencil: Stencil, area: Area) -> Pixels:
+        """1 where the stencil lets paint through, and 0 elsewhere."""
+        (x1, y1, x2, y2), (left, top, right, bottom) = stencil.span, area
+        right, bottom = min(right, self._size.width), min(bottom, self._size.height)
+        grid = stencil_bytes(stencil.grid)
+        stretched = cv2.resize(grid, (x2 - x1, y2 - y1), interpolation=cv2.INTER_LINEAR_EXACT)
+        return (stretched[top - y1 : bottom - y1, left - x1 : right - x1] > 127).view(np.uint8)
+
+
+_METHODS: dict[type, Any] = {
+    Outline: _Canvas.outline,
+    Tag: _Canvas.tag,
+    Tint: _Canvas.tint,
+    Blur: _Canvas.blur,
+    Lines: _Canvas.lines,
+}
+
+
+def _mix(under: Any, ink: Any, cover: Any) -> Any:
+    """`cover` is from 0 to 256."""
+    return under * (256 - cover) + ink * cover + 128 >> 8
+
+
+@lru_cache(maxsize=1024)
+def _tag(words: tuple[str, ...], height: int, colour: Bgr, yuv: Colours | None) -> Pixels:
+    coverage = np.concatenate([lettering(word, height) for word in words], axis=1)
+    return np.asarray(cv2.LUT(coverage if yuv else cv2.merge([coverage] * 3), _shades(colour, yuv)))
+
+
+@lru_cache(maxsize=1024)
+def _shades(colour: Bgr, yuv: Colours | None) -> Pixels:
+    """The first plane's values from a tag's ground to its letters."""
+    ground, ink = (np.array(levels(one, yuv)[: 1 if yuv else 3]) for one in (colour, letter_colour(colour)))
+    coverage = np.arange(256)[None, :, None]
+    return np.asarray(_mix(ground, ink, coverage + (coverage >> 7)), np.uint8)
+
+
+@lru_cache(maxsize=1024)
+def _tinted(ink: Any) -> Pixels:
+    return np.asarray(_mix(np.arange(256)[None, :, None], np.array(ink), TINT), np.uint8)
+
+
+@lru_cache
+def _cross(reach: int) -> Pixels:
+    """A pixel and the four that are `reach` away."""
+    cross = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
+    cross[reach, ::reach] = cross[::reach, reach] = 1
+    return cross
 
 
 @lru_cache(maxsize=4096)
-def _inks(bgr: Bgr, colours: Colours | None) -> tuple[Any, ...]:
-    """What to paint in each plane. A bare number fills much faster than a tuple of one."""
-    if colours is None:
-        return (bgr,)
-    return tuple(min(round(float(value)), 255) for value in rgb_to_yuv(colours) @ [*bgr[::-1], 1])
+def _cells(start: int, length: int, cell: int, side: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Along one axis: the pixels that the cells are made from, and how much of each cell is painted."""
+    edges = np.arange(start // cell * cell, start + length + cell, cell)
+    step = cell // SAMPLES
+    samples = np.minimum(np.arange(edges[0] + step // 2, edges[-1], step), side - 1)
+    return samples, np.diff(np.clip(edges, start, start + length))
 
 
-@lru_cache(maxsize=1024)
-def _tag(text: str, bgr: Bgr, height: int, colours: Colours | None) -> Pixels:
-    """Setting type is slow and scores change every frame, so numbers are joined on from a cache of words."""
-    name, *numbers = re.split(r" (?=#?[\d.]+(?: [\d.]+)?$)", text)
-    words = [lettering(word, height) for word in (name, *numbers)]
-    coverage = np.concatenate([*words, lettering("", height)], axis=1)
-    return np.asarray(cv2.LUT(coverage if colours else cv2.merge([coverage] * 3), _shades(bgr, colours)))
+@lru_cache(maxsize=16)
+def _trace(runs: bytes, size: Size) -> list[tuple[NDArray[Any], ...]]:
+    """The pixels of lines, for a whole plane and for chroma: each one's index, cover and colour.
 
-
-@lru_cache(maxsize=1024)
-def _shades(bgr: Bgr, colours: Colours | None) -> Pixels:
-    """The first plane's values from a tag's ground to its letters, which are black or white."""
-    light = 0.114 * bgr[0] + 0.587 * bgr[1] + 0.299 * bgr[2] > 140
-    ground, ink = (_inks(one, colours)[0] for one in (bgr, (0, 0, 0) if light else (255, 255, 255)))
-    return np.linspace(ground, ink, 256).round().astype(np.uint8)[None]
+    Solid ones come last, since the last value given to an index is the one that stays.
+    """
+    table = np.frombuffer(runs, np.int32).reshape(-1, 7)
+    lengths = table[:, 2] - table[:, 1] + 1
+    steep, first, _, start, slope, thickness, place = np.repeat(table.T, lengths, axis=1)
+    step = np.arange(len(first), dtype=np.int32) - np.repeat(
+        lengths.cumsum(dtype=np.int32) - lengths, lengths
+    )
+    low = start + step * slope >> FRACTION_BITS - 8
+    high = np.minimum(low + (thickness >> FRACTION_BITS - 8), np.where(steep, *size).astype(np.int32) << 8)
+    low = np.maximum(low, 0)
+    rows = np.arange((int(table[:, 5].max(initial=0)) >> FRACTION_BITS) + 2, dtype=np.int32)
+    across = (low >> 8)[:, None] + rows
+    cover = (np.minimum(high[:, None], across + 1 << 8) - np.maximum(low[:, None], across << 8)).ravel()
+    chosen = np.concatenate([np.flatnonzero((cover > 0) & (cover < 256)), np.flatnonzero(cover == 256)])
+    which = chosen // len(rows)
+    u, v, swap = (first + step).take(which), across.take(chosen), steep.take(which).astype(bool)
+    x, y, cover, place = np.where(swap, v, u), np.where(swap, u, v), cover.take(chosen), place.take(which)
+    even = np.flatnonzero((x | y) & 1 == 0)
+    whole = y * size.width + x, cover.astype(np.uint16), place
+    half = (y.take(even) >> 1) * (size.width + 1 >> 1) + (x.take(even) >> 1)
+    return [whole, (half, whole[1].take(even), place.take(even))]

@@ -1,5 +1,6 @@
 """Words as pixels."""
 
+import re
 import shutil
 import subprocess
 import threading
@@ -14,19 +15,26 @@ _LONGEST_WORD = 80
 _BUILT_IN = "sans"
 _LAST_LATIN = "\u017f"
 _WEIGHT = 500
+_ARABIC_DIGITS = re.compile("[\u0660-\u0669\u06f0-\u06f9]+")
 
 _font_lock = threading.Lock()
 _face = cache(cv2.FontFace)
 
 
-@lru_cache(maxsize=1024)
+def line_height(height: int) -> int:
+    return round(height * 1.35) + 1 & ~1
+
+
+@lru_cache(maxsize=4096)
 def lettering(word: str, height: int) -> Pixels:
-    """How much of each pixel is ink, with a margin on the left. Both sides are even."""
-    word = "".join(letter if letter.isprintable() else " " for letter in word[:_LONGEST_WORD])
-    margin, font = height // 4, _font_for(frozenset(letter for letter in word if letter > _LAST_LATIN))
+    """How much of each pixel is ink. A space before the word becomes a margin, and both sides are even."""
+    margin = height // 4 if word.startswith(" ") else 0
+    word = "".join(letter if letter.isprintable() else " " for letter in word.strip()[:_LONGEST_WORD])
+    word = _ARABIC_DIGITS.sub(lambda digits: digits[0][::-1], word)  # OpenCV sets them backwards.
+    font = _font_for(frozenset(letter for letter in word if letter > _LAST_LATIN))
     with _font_lock:
         width = cv2.getTextSize((0, 0), word, (0, 0), _face(font), height, _WEIGHT)[2] if word else 0
-        coverage = np.zeros((round(height * 1.35) + 1 & ~1, margin + width + 1 & ~1), np.uint8)
+        coverage = np.zeros((line_height(height), max(margin + width + 1 & ~1, 2)), np.uint8)
         cv2.putText(coverage, word, (margin, height), (255,), _face(font), height, _WEIGHT)
     return coverage
 

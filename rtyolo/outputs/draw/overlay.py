@@ -1,48 +1,59 @@
-"""Draws lines and zones, with their counts."""
-
-from __future__ import annotations
+"""The shapes of lines and zones, with their counts, and of ignored areas."""
 
 import math
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from itertools import pairwise
 
-from rtyolo.regions import XY, LineCount, Tally
-
-if TYPE_CHECKING:
-    from rtyolo.outputs.draw.canvas import Canvas
+from rtyolo.outputs.draw.palette import Bgr
+from rtyolo.outputs.draw.shapes import Lines, Pen, Tag
+from rtyolo.outputs.draw.tags import tag
+from rtyolo.regions import XY, Tally
 
 LINE = (0, 214, 255)
 EMPTY_ZONE = (190, 130, 90)
 OCCUPIED_ZONE = (255, 214, 64)
+IGNORED = (110, 110, 110)
 
 ARROW = 0.05
 """Its length, as a share of the picture's shorter side."""
 
+Path = tuple[XY, ...]
 
-def draw_tally(canvas: Canvas, tally: Tally) -> None:
-    for zone in tally.zones.values():
+
+def regions(pen: Pen, tally: Tally | None, ignored: tuple[Path, ...]) -> tuple[list[Lines], list[Tag]]:
+    paths: list[tuple[Path, Bgr]] = [((*points, points[0]), IGNORED) for points in ignored]
+    tags = [tag(pen, (" ignored",), *_top(points), IGNORED) for points in ignored]
+    for zone in tally.zones.values() if tally else ():
         colour = OCCUPIED_ZONE if zone.counts else EMPTY_ZONE
-        canvas.line(zone.points, colour, closed=True)
-        canvas.label(f"{zone.name}: {sum(zone.counts.values())}", *_top(zone.points), colour)
-    for line in tally.lines.values():
-        canvas.line(line.points, LINE)
-        _draw_way_in(canvas, line)
+        paths.append(((*zone.points, zone.points[0]), colour))
+        words = f" {zone.name}", ":", f" {sum(zone.counts.values())}"
+        tags.append(tag(pen, words, *_top(zone.points), colour))
+    for line in tally.lines.values() if tally else ():
+        paths += [(path, LINE) for path in (line.points, *_way_in(pen, line.points))]
         inward, outward = (sum(line.crossings[direction].values()) for direction in ("in", "out"))
-        canvas.label(f"{line.name}: in {inward}, out {outward}", *_top(line.points), LINE)
+        counts = ":", " in", f" {inward},", " out", f" {outward}"
+        tags.append(tag(pen, (f" {line.name}", *counts), *_top(line.points), LINE))
+    return [_lines(pen, tuple(paths))] if paths else [], tags
 
 
-def _draw_way_in(canvas: Canvas, line: LineCount) -> None:
+@lru_cache(maxsize=1024)
+def _lines(pen: Pen, paths: tuple[tuple[Path, Bgr], ...]) -> Lines:
+    ends = [(*a, *b) for path, _ in paths for a, b in pairwise(path)]
+    places = [place for place, (path, _) in enumerate(paths) for _ in path[1:]]
+    return Lines.of(ends, places, [colour for _, colour in paths], pen.stroke, pen.size)
+
+
+def _way_in(pen: Pen, points: Path) -> tuple[Path, Path]:
     """An arrow from the line's middle."""
-    (x1, y1), (x2, y2) = line.points
-    scale = ARROW * min(canvas.size) / math.dist(*line.points)
+    (x1, y1), (x2, y2) = points
+    scale = ARROW * min(pen.size) / math.dist(*points)
     dx, dy = (x2 - x1) * scale, (y2 - y1) * scale
 
     def at(along: float, inward: float) -> XY:
         return (x1 + x2) / 2 + along * dx - inward * dy, (y1 + y2) / 2 + along * dy + inward * dx
 
-    canvas.line([at(0, 0), at(0, 1)], LINE)
-    canvas.line([at(-0.3, 0.6), at(0, 1), at(0.3, 0.6)], LINE)
+    return (at(0, 0), at(0, 1)), (at(-0.3, 0.6), at(0, 1), at(0.3, 0.6))
 
 
-def _top(points: tuple[XY, ...]) -> tuple[int, int]:
-    x, y = min(points, key=lambda point: point[::-1])
-    return round(x), round(y)
+def _top(points: Path) -> XY:
+    return min(points, key=lambda point: point[::-1])

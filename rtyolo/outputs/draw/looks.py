@@ -1,0 +1,67 @@
+"""The two steps that give a source's results their look."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtyolo.look import USUAL_LOOK, Look
+from rtyolo.outputs.draw.covers import WEAK_SCORE, Memory, everything
+from rtyolo.thresholds import Thresholds
+
+if TYPE_CHECKING:
+    from rtyolo.regions import XY
+    from rtyolo.results import Result
+    from rtyolo.settings.options import SourceOptions
+
+_TRAIL_SECONDS = 2.0
+_TRAIL_STEP_SECONDS = 0.15
+"""Points closer in time than this would show the box's jitter."""
+
+
+class Looks:
+    def __init__(self, options: SourceOptions, blurred: frozenset[int]) -> None:
+        """`blurred` holds the ids of the classes in `options.blur`."""
+        self._look = USUAL_LOOK if options.draw is None else Look(options.drawn)
+        self._blurred, self._memory = sorted(blurred), Memory()
+        self._asked = Thresholds()
+        self._trails: dict[int, deque[tuple[float, XY]]] = {}
+
+    def widen(self, thresholds: Thresholds) -> Thresholds:
+        """What the detector must keep for the blur's sake. A later step has to drop the surplus."""
+        if self._blurred:
+            self._asked = thresholds = replace(
+                thresholds,
+                conf=min(thresholds.conf, WEAK_SCORE),
+                max_det=max(thresholds.max_det, Thresholds.max_det),
+                classes=thresholds.classes and thresholds.classes.union(self._blurred),
+            )
+        return thresholds
+
+    def before(self, result: Result) -> Result:
+        """The first step, so that it sees what the others will drop."""
+        look, found = self._look, result.detections
+        if self._blurred:
+            covers = self._memory.covers(found[np.isin(found.class_ids, self._blurred)], result.time)
+            more_were_cut = len(found) >= self._asked.max_det
+            look = replace(look, covers=everything(result.size) if more_were_cut else covers)
+        return result if look is result.look else replace(result, look=look)
+
+    def after(self, result: Result) -> Result:
+        """The last step, once boxes have their ids."""
+        found, now = result.detections, result.time
+        if "trails" not in self._look.parts or found.track_ids is None:
+            return result
+        for track_id, (x1, _, x2, y2) in zip(found.track_ids.tolist(), found.boxes.tolist(), strict=True):
+            trail = self._trails.setdefault(track_id, deque())
+            if track_id and (not trail or now - trail[-1][0] >= _TRAIL_STEP_SECONDS):
+                trail.append((now, ((x1 + x2) / 2, y2)))
+        for trail in self._trails.values():
+            while trail and now - trail[0][0] > _TRAIL_SECONDS:
+                trail.popleft()
+        self._trails = {track_id: trail for track_id, trail in self._trails.items() if trail}
+        points = {track_id: tuple(point for _, point in trail) for track_id, trail in self._trails.items()}
+        return replace(result, look=replace(result.look, trails=points))
