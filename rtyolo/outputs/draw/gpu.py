@@ -1,0 +1,132 @@
+"""The CUDA painter: one upload of the shapes, one launch, and for the host one pinned download."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from rtyolo.cuda.device import DeviceBuffer, Mirror, PinnedBuffer, abandon, get_gpu, kernel
+from rtyolo.cuda.frames import DevicePlane
+from rtyolo.detect.gpu.jobs import _channels
+from rtyolo.errors import DeviceError
+from rtyolo.geometry import Size
+from rtyolo.outputs.draw.shapes import Shape
+from rtyolo.outputs.draw.table import Store
+from rtyolo.picture import Picture, PixelFormat
+
+_BLOCK = (32, 8)
+_STORE_BYTES = 1 << 20
+
+Buffer = TypeVar("Buffer", DeviceBuffer, PinnedBuffer)
+
+
+class _Loan:
+    """While anything refers to this, its buffer isn't painted over."""
+
+
+class GpuPainter:
+    """For one source's frames on one GPU, from any thread. A picture is upright, in NV12 or BGR."""
+
+    def __init__(self, device: int) -> None:
+        self.device, self._gpu = device, get_gpu(device)
+        self._lock = threading.Lock()
+        self._spare: dict[type, list[Any]] = {DeviceBuffer: [], PinnedBuffer: []}
+        self._store = Store()
+        with self._gpu:
+            self._mirror = Mirror(_STORE_BYTES)
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+
+    def to_host(self, picture: Picture, shapes: Sequence[Shape]) -> Picture:
+        """Its planes are views of one pinned buffer, which an encoder can read in place."""
+        layouts, size = _layout(picture.size, picture.format)
+        with self._lock, self._gpu:
+            painted, pinned = self._take(DeviceBuffer, size), self._take(PinnedBuffer, size)
+            try:
+                self._launch(picture, shapes, painted)
+                runtime.memcpyAsync(
+                    pinned.address, painted.address, size, runtime.memcpyDeviceToHost, self._stream.ptr
+                )
+                self._stream.synchronize()
+            finally:
+                self._give_back(painted)
+                whole = np.frombuffer(pinned.bytes.data, np.uint8)  # Every view of it keeps it alive.
+                self._lend(pinned, whole)
+        return _like(picture, [np.ndarray(shape, np.uint8, whole, at, steps) for at, shape, steps in layouts])
+
+    def on_card(self, picture: Picture, shapes: Sequence[Shape]) -> Picture:
+        """Finished, so any stream may read it."""
+        (layouts, size), loan = _layout(picture.size, picture.format), _Loan()
+        with self._lock, self._gpu:
+            painted = self._take(DeviceBuffer, size)
+            self._lend(painted, loan)
+            self._launch(picture, shapes, painted)
+            self._stream.synchronize()
+        start = painted.address
+        return _like(
+            picture, [DevicePlane(start + at, *layout, self.device, loan) for at, *layout in layouts]
+        )
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing, keep: Any = abandon) -> None:
+        """Free everything on its own GPU, whichever thread lets go last."""
+        if not hasattr(self, "_stream"):
+            return
+        if not is_finalizing():
+            try:
+                with self._gpu:
+                    self._stream.synchronize()
+                    del self._spare, self._mirror, self._stream
+                return
+            except DeviceError:
+                pass
+        keep(dict(vars(self)))
+
+    def _launch(self, picture: Picture, shapes: Sequence[Shape], painted: DeviceBuffer) -> None:
+        yuv = None if picture.format is PixelFormat.BGR else picture.colours
+        channels = _channels([DevicePlane.of(plane)[:3] for plane in picture.planes], picture.turns)
+        at, packed, start = self._store.pack(channels, shapes, yuv)
+        if at + len(packed) > self._mirror.device.size:
+            self._store = Store()
+            at, packed, start = self._store.pack(channels, shapes, yuv)
+            if 2 * len(packed) > self._mirror.device.size:
+                self._mirror = Mirror(4 * len(packed))
+        self._mirror.host.bytes.data[at : at + len(packed)] = packed
+        self._mirror.upload(self._stream, at, len(packed))
+        grid = tuple(-(-side // step) for side, step in zip(picture.size, _BLOCK, strict=True))
+        store, target = np.uint64(self._mirror.device.address), np.uint64(painted.address)
+        arguments = store, np.int32(start), target, np.int32(yuv is not None)
+        kernel("paint")(grid, _BLOCK, arguments, stream=self._stream)
+
+    def _take(self, kind: type[Buffer], size: int) -> Buffer:
+        spare = self._spare[kind]
+        while spare:
+            buffer: Buffer = spare.pop()
+            if size == (buffer.size if isinstance(buffer, DeviceBuffer) else buffer.bytes.size):
+                return buffer
+        return kind(size)
+
+    def _lend(self, buffer: DeviceBuffer | PinnedBuffer, holder: object) -> None:
+        # The finaliser lets go of its arguments in an order of its own, so the buffer travels in a list.
+        weakref.finalize(holder, lambda lent: self._give_back(lent.pop()), [buffer]).atexit = False
+
+    def _give_back(self, buffer: DeviceBuffer | PinnedBuffer) -> None:
+        self._spare[type(buffer)].append(buffer)
+
+
+def _layout(size: Size, layout: PixelFormat) -> tuple[list[Any], int]:
+    """Each plane's start, shape and strides in the painted buffer, and that buffer's size."""
+    width, height = size
+    if layout is PixelFormat.BGR:
+        return [(0, (height, width, 3), (3 * width, 3, 1))], 3 * width * height
+    columns, rows = (width + 1) // 2, (height + 1) // 2
+    planes = [(0, (height, width), (width, 1)), (width * height, (rows, columns, 2), (2 * columns, 2, 1))]
+    return planes, width * height + 2 * columns * rows
+
+
+def _like(picture: Picture, planes: list[Any]) -> Picture:
+    layout = PixelFormat.BGR if picture.format is PixelFormat.BGR else PixelFormat.NV12
+    return Picture(tuple(planes), layout, picture.colours, 0, picture.pixel_aspect)
