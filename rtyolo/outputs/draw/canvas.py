@@ -46,15 +46,26 @@ class _Canvas:
         self.planes = [plane.copy() for plane in self._frame]
 
     def outline(self, shape: Outline) -> None:
-        for part, ink, shift in self._parts(shape.area, shape.colour):
-            rows, columns = (shape.area[3] - shape.area[1]) >> shift, (shape.area[2] - shape.area[0]) >> shift
-            stroke = shape.stroke >> shift
-            part[:stroke] = part[rows - stroke :] = part[:, :stroke] = part[:, columns - stroke :] = ink
+        (left, top, right, bottom), stroke, colour = shape
+        inks = levels(colour, self._yuv)
+        for index, plane in enumerate(self.planes):
+            if index == 1:
+                left, top, right, bottom, stroke = left >> 1, top >> 1, right >> 1, bottom >> 1, stroke >> 1
+            ink = inks[index] if self._yuv else inks
+            for inset in range(stroke):
+                cv2.rectangle(
+                    plane, (left + inset, top + inset), (right - 1 - inset, bottom - 1 - inset), ink
+                )
 
     def tag(self, shape: Tag) -> None:
-        pixels = _tag(shape.words, shape.height, shape.colour, self._yuv)
-        for part, ink, shift in self._parts(shape.area, shape.colour):
-            part[:] = ink if shift else pixels[: part.shape[0], : part.shape[1]]
+        (left, top, right, bottom), words, height, colour = shape
+        planes, (columns, rows) = self.planes, self._size
+        planes[0][top:bottom, left:right] = _tag(words, height, colour, self._yuv)[
+            : rows - top, : columns - left
+        ]
+        if self._yuv:
+            half = slice(top >> 1, bottom >> 1), slice(left >> 1, right >> 1)
+            _, planes[1][half], planes[2][half] = levels(colour, self._yuv)
 
     def tint(self, shape: Tint) -> None:
         inside = self._inside(shape.stencil, shape.area)
@@ -127,7 +138,7 @@ def _mix(under: Any, ink: Any, cover: Any) -> Any:
     return under * (256 - cover) + ink * cover + 128 >> 8
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def _tag(words: tuple[str, ...], height: int, colour: Bgr, yuv: Colours | None) -> Pixels:
     coverage = np.concatenate([lettering(word, height) for word in words], axis=1)
     return np.asarray(cv2.LUT(coverage if yuv else cv2.merge([coverage] * 3), _shades(colour, yuv)))

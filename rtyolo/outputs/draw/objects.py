@@ -10,7 +10,7 @@ from rtyolo.detections import Detections
 from rtyolo.look import Look
 from rtyolo.outputs.draw.palette import Bgr, class_colour, track_colour
 from rtyolo.outputs.draw.shapes import Lines, Pen, Shape, Stencil, Tag, Tint
-from rtyolo.outputs.draw.tags import arrange, tag, wordings
+from rtyolo.outputs.draw.tags import arrange, wordings
 from rtyolo.regions import XY
 
 _LONGEST_GLIDE_SECONDS = 1.0
@@ -41,8 +41,10 @@ def objects(
         colours = list(map(track_colour, found.track_ids.tolist()))
     else:
         colours = list(map(class_colour, found.class_ids.tolist()))
-    moved = boxes - found.boxes
-    shifts = (moved[:, :2] + moved[:, 2:]) / 2
+    shifts = np.zeros((len(rows), 2), np.float32)
+    if seconds_later:
+        moved = boxes - found.boxes
+        shifts = (moved[:, :2] + moved[:, 2:]) / 2
 
     # The best goes last, on top.
     shapes: list[Shape] = []
@@ -64,26 +66,7 @@ def objects(
         shapes.append(_trails(pen, look.trails, found.track_ids.tolist(), rows, colours))
     if "poses" in parts and found.keypoints is not None:
         shapes += _skeletons(pen, found.keypoints, shifts, colours)
-    return shapes, _tags(pen, found, parts, rows, anchors, colours, taken)
-
-
-def _tags(
-    pen: Pen,
-    found: Detections,
-    parts: frozenset[str],
-    boxes: list[list[float]],
-    anchors: list[list[float]],
-    colours: list[Bgr],
-    taken: Sequence[Tag],
-) -> list[Tag]:
-    forms, tagged, untagged = [], [], []
-    for (short, full), box, (x, y, *_), colour in zip(
-        wordings(found, parts), boxes, anchors, colours, strict=False
-    ):
-        if full:
-            forms.append((tag(pen, short, x, y, colour), tag(pen, full, x, y, colour)))
-        (tagged if full else untagged).append(box)
-    return arrange(pen, forms, tagged + untagged, taken) if forms else []
+    return shapes, arrange(pen, wordings(found, parts), rows, anchors, colours, taken)
 
 
 def _tint(pen: Pen, mask: Any, shift: list[float], colour: Bgr) -> Tint | None:

@@ -119,15 +119,19 @@ class Pen(NamedTuple):
 
     def place(self, x: float, y: float, width: int, height: int) -> Area:
         """An area with its top-left corner near x, y, moved as needed to stay in the picture."""
-        left = max(0, min(2 * round(x / 2), self.size.width - width)) & ~1
-        top = max(0, min(2 * round(y / 2), self.size.height - height)) & ~1
+        # This runs for every box and tag, and a comparison costs a fifth of `min` or `max`.
+        (right, bottom), left, top = self.size, int(x + 1), int(y + 1)
+        left = left if left + width <= right else right - width
+        top = top if top + height <= bottom else bottom - height
+        left, top = left & ~1 if left > 0 else 0, top & ~1 if top > 0 else 0
         return left, top, left + width, top + height
 
     def outline(self, box: Sequence[float], colour: Bgr) -> Outline:
-        (width, height), stroke = self.size, self.stroke
-        left, top, right, bottom = self.place(box[0], box[1], stroke, stroke)
-        right = max(min(2 * round(box[2] / 2), width + 1 & ~1), right)
-        bottom = max(min(2 * round(box[3] / 2), height + 1 & ~1), bottom)
+        (width, height), stroke, (x1, y1, x2, y2) = self.size, self.stroke, box
+        left, top, least_right, least_bottom = self.place(x1, y1, stroke, stroke)
+        right, bottom = int(x2 if x2 < width else width) + 1 & ~1, int(y2 if y2 < height else height) + 1 & ~1
+        right = right if right > least_right else least_right
+        bottom = bottom if bottom > least_bottom else least_bottom
         return Outline((left, top, right, bottom), stroke, colour)
 
 

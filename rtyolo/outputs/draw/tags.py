@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from rtyolo.detections import Detections
 from rtyolo.outputs.draw.lettering import lettering, line_height
 from rtyolo.outputs.draw.palette import Bgr
-from rtyolo.outputs.draw.shapes import Pen, Tag
+from rtyolo.outputs.draw.shapes import Area, Pen, Tag
 
 MOST_TAGS = 100
-_MOST_HIDDEN = 0.15
-"""The share of another object's box that a tag may cover."""
+_SHORT_HIDES, _FULL_HIDES = 0.3, 0.1
+"""The share of another object's box that each form of a tag may cover."""
 
 Words = tuple[str, ...]
 """Each is set by itself, so a name that reads from right to left can't carry off the numbers beside it."""
@@ -21,26 +19,29 @@ Words = tuple[str, ...]
 
 def tag(pen: Pen, words: Words, x: float, y: float, colour: Bgr) -> Tag:
     """With its bottom-left corner at x, y."""
-    words, width, height = _measure(words, pen.text_height)
+    (words, width), height = _measure(words, pen.text_height), line_height(pen.text_height)
     return Tag(pen.place(x, y - height, width, height), words, pen.text_height, colour)
 
 
 def wordings(found: Detections, parts: frozenset[str]) -> list[tuple[Words, Words]]:
     """The short and the full form of each tag, for the best boxes. Both may be empty."""
-    count = min(len(found), MOST_TAGS)
-    names = ids = scores = blank = [""] * count
+    columns, shorts = [], None
     if "labels" in parts:
-        names = [f" {found.names[class_id]}" for class_id in found.class_ids[:count].tolist()]
+        names = found.names
+        columns.append([" " + names[class_id] for class_id in found.class_ids[:MOST_TAGS].tolist()])
     if "ids" in parts and found.track_ids is not None:
-        ids = [f" #{track_id}" if track_id else "" for track_id in found.track_ids[:count].tolist()]
+        ids = found.track_ids[:MOST_TAGS].tolist()
+        columns.append([f" #{track_id}" for track_id in ids])
+        # A box with no id isn't counted, and is often a second one on the same object.
+        shorts = [(number,) if track_id else () for number, track_id in zip(columns[-1], ids, strict=True)]
     if "scores" in parts:
-        scores = [f" {score:.2f}" for score in found.scores[:count].tolist()]
-    extras = [
-        [_extra(key, value) for value in values[:count].tolist()] if "labels" in parts else blank
-        for key, values in found.extras.items()
-    ]
-    fulls = [tuple(filter(None, words)) for words in zip(names, ids, scores, *extras, strict=True)]
-    return [((number,) if number else full[:1], full) for number, full in zip(ids, fulls, strict=True)]
+        columns.append([f" {score:.2f}" for score in found.scores[:MOST_TAGS].tolist()])
+    if "labels" in parts:
+        columns += [
+            [_extra(key, one) for one in own[:MOST_TAGS].tolist()] for key, own in found.extras.items()
+        ]
+    fulls = list(zip(*columns, strict=True))
+    return list(zip(shorts or [full[:1] for full in fulls], fulls, strict=True))
 
 
 def _extra(key: str, value: Any) -> str:
@@ -52,36 +53,66 @@ def _extra(key: str, value: Any) -> str:
     return f" {value}" if isinstance(value, str) and value else ""
 
 
-def arrange(pen: Pen, forms: Sequence[tuple[Tag, Tag]], boxes: Any, taken: Sequence[Tag]) -> list[Tag]:
-    """Choose between each box's short tag, its full one and none. `boxes` are in the same order, best first.
+def arrange(
+    pen: Pen,
+    forms: Sequence[tuple[Words, Words]],
+    boxes: Sequence[Sequence[float]],
+    anchors: Sequence[Sequence[float]],
+    colours: Sequence[Bgr],
+    taken: Sequence[Tag],
+) -> list[Tag]:
+    """Give each box its short tag, its full one or none. All are in one order, best first.
 
     Every box that has room gets its short tag before any gets its full one.
     """
-    count = len(forms)
-    tags = [*(short for short, _ in forms), *(full for _, full in forms), *taken]
-    areas = np.array([one.area for one in tags], np.float32)
-    others = np.concatenate([areas, np.asarray(boxes, np.float32)])
-    x1, y1, x2, y2 = np.ascontiguousarray(others.T)
-    left, top, right, bottom = areas.T[:, : 2 * count, None]
-    shared = np.maximum(np.minimum(right, x2) - np.maximum(left, x1), 0)
-    shared *= np.maximum(np.minimum(bottom, y2) - np.maximum(top, y1), 0)
-    allowed = _MOST_HIDDEN * (x2 - x1) * (y2 - y1)
-    allowed[: len(tags)] = 0
-    # Each tag has a number, with a bit for every tag that it touches and then for every box that it hides.
-    rows = np.packbits(shared > allowed, axis=1, bitorder="little")
-    packed, length = rows.tobytes(), rows.shape[1]
-    present = -1 << 2 * count
-    chosen: dict[int, Tag] = {}
-    for index in range(2 * count):
-        box = index % count
-        clashes = int.from_bytes(packed[index * length : (index + 1) * length], "little") & present
-        if not clashes & ~(1 << box | 1 << len(tags) + box):
-            present |= 1 << index
-            chosen[box] = tags[index]
-    return list(chosen.values())
+    text_height, height, boxes = pen.text_height, line_height(pen.text_height), boxes[:MOST_TAGS]
+    areas = [one.area for one in taken]
+    placed = []
+    for (short, full), box, anchor, colour in zip(forms, boxes, anchors, colours, strict=False):
+        if not short:
+            continue
+        x, y = anchor[0], anchor[1] - height
+        if y < -height / 2 and box[3] < 5 * height:  # Moved into the picture, it would hide its own object.
+            y = box[3]
+        words, width = _measure(short, text_height)
+        _, top, _, bottom = area = pen.place(x, y, width, height)
+        if not _touches(area, areas):
+            beside = [other for other in boxes if other[1] < bottom and other[3] > top and other is not box]
+            if not _hides(area, beside, _SHORT_HIDES):
+                placed.append((len(areas), words, full, x, top, beside, colour))
+                areas.append(area)
+    tags = []
+    for index, words, full, x, top, beside, colour in placed:
+        area, areas[index] = areas[index], (0, 0, 0, 0)
+        longer, width = _measure(full, text_height)
+        wider = pen.place(x, top, width, height)
+        if not _hides(wider, beside, _FULL_HIDES) and not _touches(wider, areas):
+            area, words = wider, longer
+        areas[index] = area
+        tags.append(Tag(area, words, text_height, colour))
+    return tags
+
+
+def _touches(area: Area, others: Sequence[Area]) -> bool:
+    left, top, right, bottom = area
+    for x1, y1, x2, y2 in others:  # noqa: SIM110, as a generator takes twice as long.
+        if y1 < bottom and y2 > top and x1 < right and x2 > left:
+            return True
+    return False
+
+
+def _hides(area: Area, boxes: Sequence[Sequence[float]], share: float) -> bool:
+    """`boxes` all reach into the area's rows."""
+    left, top, right, bottom = area
+    for x1, y1, x2, y2 in boxes:
+        if x1 < right and x2 > left:
+            hidden = (min(x2, right) - max(x1, left)) * (min(y2, bottom) - max(y1, top))
+            if hidden > share * (x2 - x1) * (y2 - y1):
+                return True
+    return False
 
 
 @lru_cache(maxsize=4096)
-def _measure(words: Words, text_height: int) -> tuple[Words, int, int]:
-    words = (*words, " ")
-    return words, sum(lettering(word, text_height).shape[1] for word in words), line_height(text_height)
+def _measure(words: Words, text_height: int) -> tuple[Words, int]:
+    words = (*filter(None, words), " ")
+    return words, sum(lettering(word, text_height).shape[1] for word in words)
