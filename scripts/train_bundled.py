@@ -9,14 +9,16 @@ import argparse
 from pathlib import Path
 
 from rtyolo.cli.terminal import progress_bar
-from rtyolo.datasets.coco import Dataset, coco_spelling, read_coco
+from rtyolo.datasets.coco import read_coco
+from rtyolo.datasets.dataset import Dataset
+from rtyolo.datasets.names import coco_spelling
 from rtyolo.system.progress import displayed_by
 from rtyolo.train.export import export
 from rtyolo.train.loop import Training
 from rtyolo.train.options import TrainOptions
 
 ROOT = Path(__file__).parent.parent
-EPOCHS = 30
+EPOCHS, SIZE = 40, 416
 
 
 def voc_classes_of_both(voc: Dataset, coco: Dataset) -> Dataset:
@@ -37,7 +39,7 @@ def main() -> None:
         read_coco(given.voc_boxes, given.voc_pictures),
         read_coco(given.coco_boxes, given.coco_pictures),
     )
-    recipe = TrainOptions(minutes=given.minutes) if given.minutes else TrainOptions(epochs=EPOCHS)
+    recipe = TrainOptions(size=SIZE, minutes=given.minutes, epochs=None if given.minutes else EPOCHS)
     training = Training(
         voc_classes_of_both(voc, coco), recipe, given.checkpoint, resume=given.checkpoint.exists()
     )

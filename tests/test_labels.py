@@ -3,7 +3,8 @@ import json
 import pytest
 from PIL import ExifTags, Image
 
-from rtyolo.datasets.coco import match_classes, read_coco
+from rtyolo.datasets.coco import read_coco
+from rtyolo.datasets.names import match_classes
 from rtyolo.errors import SourceError
 from rtyolo.sources.pictures import read_picture, upright_size
 
@@ -134,3 +135,19 @@ def test_a_picture_on_its_side_has_the_size_that_the_detector_sees(tmp_path, suf
     exif[ExifTags.Base.Orientation] = 6
     Image.new("RGB", (64, 32)).save(path, exif=exif)
     assert upright_size(path) == read_picture(path).size == (32, 64)
+
+
+@pytest.mark.parametrize("name", ["pets", "cat"])
+def test_roboflows_heading_is_not_a_class(read, document, name):
+    own = [category | {"supercategory": name} for category in document["categories"]]
+    document["categories"] = [{"id": 0, "name": name, "supercategory": "none"}, *own]
+    dataset = read(document)
+    assert dataset.names == ("sofa", "cat") and dataset.examples[0].class_ids.tolist() == [1, 0]
+
+
+def test_a_real_category_0_stays_a_class(read, document):
+    document["categories"].insert(0, {"id": 0, "name": "dog", "supercategory": "animal"})
+    assert read(document).names == ("dog", "sofa", "cat")
+    document["categories"][0]["supercategory"] = "none"
+    document["annotations"][0]["category_id"] = 0
+    assert read(document).names == ("dog", "sofa", "cat")

@@ -3,15 +3,12 @@
 import importlib.util
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.terminal import say
 from rtyolo.errors import OutputError, RtyoloError, UsageError
 from rtyolo.train.options import TrainOptions
-
-if TYPE_CHECKING:
-    from rtyolo.datasets.coco import Dataset
 
 
 def add_arguments(parser: Parser) -> None:
@@ -37,9 +34,12 @@ def command(
     """Train a YOLOv3 detector on your own pictures, and write it as one ONNX file."""
     recipe = TrainOptions.pick(options)
     checkpoint = _checkpoint_for(output, resume, overwrite)
-    if not all(map(importlib.util.find_spec, ("torch", "timm", "yaml"))):
-        raise RtyoloError("training needs PyTorch and timm. Install rtyolo with its extra: rtyolo[train].")
-    dataset = _read(data, images, names)
+    if not all(map(importlib.util.find_spec, ("torch", "timm"))):
+        raise RtyoloError("training needs PyTorch and timm. In rtyolo's checkout: pip install '.[train]'")
+
+    from rtyolo.datasets.read import read_dataset
+
+    dataset = read_dataset(data, images, names)
 
     from rtyolo.train.export import export
     from rtyolo.train.loop import Training
@@ -71,18 +71,3 @@ def _checkpoint_for(output: Path, resume: bool, overwrite: bool) -> Path:
         if output.exists():
             raise OutputError(f"{output} exists. Add --overwrite to replace it.")
     return checkpoint
-
-
-def _read(data: Path, images: Path | None, names: Path | None) -> "Dataset":
-    from rtyolo.datasets.coco import read_coco
-    from rtyolo.datasets.yolo import read_yolo
-
-    if data.suffix.lower() == ".json":
-        if names:
-            raise UsageError("--names is for YOLO labels. A COCO file names its own classes.")
-        return read_coco(data, images or data.parent)
-    if images:
-        raise UsageError("--images is for COCO JSON. YOLO labels are found from their pictures.")
-    if data.is_file() and data.suffix.lower() not in (".yaml", ".yml"):
-        raise UsageError(f"{data} is not a .json file, a .yaml file or a folder.")
-    return read_yolo(data, names)

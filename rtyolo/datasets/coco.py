@@ -1,89 +1,29 @@
-"""Labelled pictures, for training and for measuring accuracy, and the reader of COCO's JSON."""
+"""Reads COCO's JSON labels."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from rtyolo.datasets.dataset import Dataset, Example, Label
 from rtyolo.errors import SourceError, first_line
-from rtyolo.geometry import Boxes, Size
+from rtyolo.geometry import Size
 from rtyolo.sources.pictures import upright_size
 
-_COCO_SPELLINGS = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
+FOLDER_KEY = "pictures_folder"
+"""In the `info` of a file that rtyolo wrote: where the pictures are, from the file's own folder."""
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    """One picture and its boxes, in the upright picture's pixels."""
-
-    path: Path
-    size: Size
-    boxes: Boxes
-    class_ids: NDArray[np.int64]
-    crowd: NDArray[np.bool_]
-    """A box around many objects, or a doubtful one: finding it is neither right nor wrong."""
-    areas: NDArray[np.float32]
-    """COCO sorts objects into small, medium and large by their outline's area, where it has one."""
-
-
-@dataclass(frozen=True)
-class Dataset:
-    names: tuple[str, ...]
-    examples: tuple[Example, ...]
-
-    def with_classes(self, names: Sequence[str]) -> "Dataset":
-        """The same pictures, with only the boxes of these classes, numbered in this order."""
-        new_ids = match_classes(self.names, names)
-
-        def renumbered(example: Example) -> Example:
-            kept = new_ids[example.class_ids] >= 0
-            own = {field: getattr(example, field)[kept] for field in ("boxes", "crowd", "areas")}
-            return replace(example, class_ids=new_ids[example.class_ids][kept], **own)
-
-        return Dataset(tuple(names), tuple(map(renumbered, self.examples)))
-
-
-def coco_spelling(name: str) -> str:
-    """VOC and Darknet write `motorbike` for COCO's `motorcycle`, and others write `Cell_phone`."""
-    plain = " ".join(name.casefold().replace("_", " ").split())
-    return _COCO_SPELLINGS.get(plain, plain)
-
-
-def match_classes(names: Sequence[str], known: Sequence[str]) -> NDArray[np.int64]:
-    """Each name's place in `known`, or -1. An exact match wins over another spelling."""
-    exact = {name: index for index, name in enumerate(known)}
-    loose = {coco_spelling(name): index for name, index in exact.items()}
-    return np.array([exact.get(name, loose.get(coco_spelling(name), -1)) for name in names], np.int64)
-
-
-def read_coco(path: Path, images: Path) -> Dataset:
+def read_coco(path: Path, images: Path | None = None) -> Dataset:
     """`images` holds the pictures, at their `file_name` or anywhere below it."""
     document = _read_json(path)
-    finder = _Finder(images)
-    names: dict[str, int] = {}
-    class_ids: dict[Any, int] = {}
+    finder = _Finder(images or _own_folder(path, document))
+    names, class_ids = _classes(path, document)
     pictures: dict[Any, tuple[Path, Size]] = {}
-    rows = defaultdict(list)
-
-    for number, category in enumerate(document["categories"], 1):
-        with _reporting(path, "category", number, category):
-            _require(category["id"] not in class_ids, "another category has the same id")
-            _require(category["name"] not in (None, ""), "its name is empty")
-            class_ids[category["id"]] = names.setdefault(str(category["name"]).strip(), len(names))
+    labels = defaultdict(list)
 
     for number, image in enumerate(document["images"], 1):
         with _reporting(path, "image", number, image):
@@ -98,17 +38,45 @@ def read_coco(path: Path, images: Path) -> Dataset:
             _require(label["image_id"] in pictures, f"no image has the id {label['image_id']!r}")
             _require(label["category_id"] in class_ids, f"no category has the id {label['category_id']!r}")
             x, y, width, height = _bbox(label["bbox"], pictures[label["image_id"]][1])
-            area, crowd = float(label.get("area") or width * height), int(label.get("iscrowd") or 0)
-            row = x, y, x + width, y + height, class_ids[label["category_id"]], crowd, area
-            rows[label["image_id"]].append(row)
+            area, crowd = float(label.get("area") or width * height), int(label.get("iscrowd") or 0) > 0
+            shapes = label.get("segmentation") or None, label.get("keypoints") or None
+            own = Label((x, y, x + width, y + height), class_ids[label["category_id"]], area, crowd, *shapes)
+            labels[label["image_id"]].append(own)
 
-    examples = []
-    for key, (found, size) in pictures.items():
-        table = np.array(rows[key], np.float32).reshape(-1, 7)
-        examples.append(
-            Example(found, size, table[:, :4], table[:, 4].astype(np.int64), table[:, 5] > 0, table[:, 6])
-        )
-    return Dataset(tuple(names), tuple(examples))
+    return Dataset(names, tuple(Example.of(*picture, labels[key]) for key, picture in pictures.items()))
+
+
+def _own_folder(path: Path, document: dict[str, Any]) -> Path:
+    info = document.get("info")
+    noted = path.parent / str(info.get(FOLDER_KEY, "") if isinstance(info, dict) else "")
+    return noted if noted.is_dir() else path.parent
+
+
+def _classes(path: Path, document: dict[str, Any]) -> tuple[tuple[str, ...], dict[Any, int]]:
+    """The names, and each category's place among them."""
+    names: dict[str, int] = {}
+    class_ids: dict[Any, int] = {}
+    for number, category in enumerate(document["categories"], 1):
+        with _reporting(path, "category", number, category):
+            _require(category["id"] not in class_ids, "another category has the same id")
+            _require(category["name"] not in (None, ""), "its name is empty")
+            if not _is_heading(category, document):
+                class_ids[category["id"]] = names.setdefault(str(category["name"]).strip(), len(names))
+    return tuple(names), class_ids
+
+
+def _is_heading(category: dict[str, Any], document: dict[str, Any]) -> bool:
+    """Roboflow lists the name of the whole set as category 0, with no parent and no object."""
+
+    def values(entries: str, key: str) -> Iterator[Any]:
+        return (entry.get(key) for entry in document[entries] if isinstance(entry, dict))
+
+    parent, name = category.get("supercategory"), category["name"]
+    return (
+        category["id"] == 0
+        and (parent == "none" or (parent != name and name in values("categories", "supercategory")))
+        and 0 not in values("annotations", "category_id")
+    )
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """Labelled pictures to training scenes: scaled, cropped, tiled, flipped and recoloured."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
-from rtyolo.datasets.coco import Example
+from rtyolo.datasets.dataset import Example
 from rtyolo.geometry import Boxes, Letterbox, Point, Size
 from rtyolo.models.description import Description
 from rtyolo.picture import Pixels
@@ -37,18 +36,21 @@ class Scene(NamedTuple):
 
 
 class Scenes:
-    """Makes scenes from examples, keeping decoded pictures in up to a third of the free memory."""
+    """Makes scenes from examples, keeping decoded pictures in up to `room` bytes."""
 
-    def __init__(self, examples: Sequence[Example], side: int) -> None:
+    def __init__(self, examples: Sequence[Example], side: int, room: int = 2**30) -> None:
         self._examples = examples
         self._longest = round(side * 1.35)
+        # Busy pictures teach more for the same pixels, and are where the small objects are.
+        self._odds = np.cumsum([np.sqrt(1 + len(example.boxes)) for example in examples])
         self._decoded: dict[int, Pixels] = {}
-        self._room = psutil.virtual_memory().available // 3
+        self._room = room
 
     def make(self, index: int, size: Size, mosaics: float, rng: np.random.Generator) -> Scene:
         """A scene of example `index`; with chance `mosaics`, three others share it."""
         if rng.random() < mosaics:
-            tiles = self._mosaic([index, *rng.integers(len(self._examples), size=3)], size, rng)
+            others = np.searchsorted(self._odds, rng.random(3) * self._odds[-1])
+            tiles = self._mosaic(rng.permutation([index, *others]).tolist(), size, rng)
         else:
             place = self._close_up if rng.random() < CLOSE_UPS else self._anywhere
             tiles = [(index, place(self._examples[index], size, rng), (0, 0, *size))]
@@ -71,12 +73,13 @@ class Scenes:
         ]
         tiles = []
         for index, (left, top, right, bottom) in zip(indices, spans, strict=True):
-            picture = self._examples[index].size
-            content = _scaled(picture, max(size) / max(picture) * rng.uniform(0.45, 0.95), rng)
-            offset = Point(
-                left + _slide(right - left, content.width, rng),
-                top + _slide(bottom - top, content.height, rng),
-            )
+            picture, boxes = self._examples[index].size, self._examples[index].boxes
+            content = _scaled(picture, max(size) / max(picture) * rng.uniform(0.4, 1.05), rng)
+            # A tile shows only part of its picture, so it is aimed at one of the objects.
+            aim = rng.choice(boxes).reshape(2, 2).mean(axis=0) / picture if len(boxes) else rng.random(2)
+            room = Size(right - left, bottom - top)
+            shift = _covering(rng.uniform(0.25, 0.75, 2) * room - aim * content, room, content)
+            offset = Point(left + shift.x, top + shift.y)
             tiles.append((index, Letterbox(picture, size, content, offset), (left, top, right, bottom)))
         return tiles
 
@@ -100,11 +103,7 @@ class Scenes:
         content = _scaled(picture, zoom, rng)
         x = size.width * rng.uniform(0.35, 0.65) - (x1 + x2) / 2 * content.width / picture.width
         y = size.height * rng.uniform(-0.05, 0.2) - y1 * content.height / picture.height
-        offset = (
-            int(np.clip(start, min(0, room - length), max(0, room - length)))
-            for start, room, length in zip((x, y), size, content, strict=True)
-        )
-        return Letterbox(picture, size, content, Point(*offset))
+        return Letterbox(picture, size, content, _covering((x, y), size, content))
 
     def _paste(
         self,
@@ -118,7 +117,7 @@ class Scenes:
         example, (x, y) = self._examples[index], box.offset
         left, top = max(window[0], x), max(window[1], y)
         right, bottom = min(window[2], x + box.content.width), min(window[3], y + box.content.height)
-        pixels = cv2.resize(self._picture(index), box.content)[top - y : bottom - y, left - x : right - x]
+        pixels = _part(self._picture(index), box.content, left - x, top - y, Size(right - left, bottom - top))
         canvas[top:bottom, left:right] = cv2.transform(pixels, _recolouring(rng))
 
         whole = box.to_network(example.boxes)
@@ -148,6 +147,20 @@ def _scaled(picture: Size, scale: float, rng: np.random.Generator) -> Size:
     return Size(
         max(1, round(picture.width * scale * squeeze)), max(1, round(picture.height * scale / squeeze))
     )
+
+
+def _part(pixels: Pixels, scaled: Size, left: int, top: int, size: Size) -> Pixels:
+    """A part of the picture as it would be when scaled, without scaling the rest."""
+    across, down = pixels.shape[1] / scaled.width, pixels.shape[0] / scaled.height
+    matrix = np.array([[across, 0, (left + 0.5) * across - 0.5], [0, down, (top + 0.5) * down - 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.asarray(cv2.warpAffine(pixels, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE))
+
+
+def _covering(wanted: Iterable[float], room: Size, content: Size) -> Point:
+    """The nearest offset that keeps the shorter of the two inside the longer, on each axis."""
+    spare = np.subtract(room, content)
+    return Point(*np.clip([*wanted], np.minimum(spare, 0), np.maximum(spare, 0)).astype(int).tolist())
 
 
 def _slide(room: int, length: int, rng: np.random.Generator) -> int:

@@ -1,30 +1,29 @@
-"""The training loop and its checkpoints."""
+"""The training loop."""
 
 import copy
-import io
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from rtyolo.datasets.coco import Dataset
-from rtyolo.errors import DeviceError, ModelError, RtyoloError, SourceError, UsageError
+from rtyolo.datasets.dataset import Dataset
+from rtyolo.errors import DeviceError, RtyoloError, SourceError, UsageError
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Head
-from rtyolo.system.paths import replacing
 from rtyolo.system.progress import progress
+from rtyolo.train import checkpoint as checkpoints
 from rtyolo.train.anchors import kmeans_anchors
-from rtyolo.train.data import MIN_SIDE, Scene, Scenes
+from rtyolo.train.data import MIN_SIDE
+from rtyolo.train.loaders import Batch, Plan, batches, check_pictures, usual_loaders
 from rtyolo.train.loss import yolo_loss
 from rtyolo.train.network import ANCHORS_A_HEAD, STRIDES, Network
 from rtyolo.train.options import SIZE_STEP, TrainOptions
 from rtyolo.train.schedule import mosaics_at, rate_at, size_at
 
-CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 120
 BACKBONE_RATE = 0.15
 """Pretrained layers learn this much more slowly than new ones."""
@@ -74,9 +73,16 @@ class Training:
     def __init__(
         self, dataset: Dataset, recipe: TrainOptions, checkpoint: Path, *, resume: bool = False
     ) -> None:
-        self.dataset, self.recipe, self.checkpoint = dataset, recipe, checkpoint
+        self.recipe, self.checkpoint = recipe, checkpoint
         self.device = _device(recipe.device)
-        self.description = describe(dataset, recipe.size)
+        if resume:
+            state, self.description = checkpoints.load(checkpoint, recipe, dataset.names)
+            if dataset.names != self.description.names:
+                dataset = dataset.with_classes(self.description.names)
+        else:
+            self.description = describe(dataset, recipe.size)
+        self.dataset = dataset
+        check_pictures(dataset.examples)
         self.steps, self.seen, self.seconds = 0, 0, 0.0
         torch.manual_seed(0)
         self.network = Network(
@@ -88,7 +94,15 @@ class Training:
         self.average = copy.deepcopy(self.network).eval()
         self.optimiser = torch.optim.AdamW(self._parameter_groups(), fused=True)
         if resume:
-            self._load()
+            with checkpoints.reading(checkpoint):
+                for name in _SAVED:
+                    getattr(self, name).load_state_dict(state[name])
+                self.steps, self.seen, self.seconds = state["done"]
+        self._forward = self.network.for_training()
+        self._means, self._values = (
+            [part for part in network.state_dict().values() if part.is_floating_point()]
+            for network in (self.average, self.network)
+        )
 
     @property
     def epochs(self) -> float:
@@ -100,16 +114,25 @@ class Training:
 
     def run(self) -> None:
         self.save()  # A folder that can't be written to should fail now, not minutes later.
-        self.network.train()
+        torch.backends.cudnn.benchmark = True  # It times its kernels once for each input size.
+        loaders = (
+            usual_loaders(self.device.type == "cuda") if self.recipe.loaders is None else self.recipe.loaders
+        )
+        made = batches(self._plans(), self.dataset.examples, self.description, loaders)
         began, saved = time.monotonic() - self.seconds, self.seconds
         terms = None
-        with progress("Training") as update:
-            for scenes in self._batches():
+        with progress("Training") as update, closing(made):
+            while self.progress < 1:
                 try:
-                    latest = self._step(scenes)
+                    batch = next(made)
+                except RtyoloError:  # The network is sound, whatever happened to a picture or a loader.
+                    self.save()
+                    raise
+                try:
+                    latest = self._step(batch)
                 except torch.cuda.OutOfMemoryError:
                     raise DeviceError(
-                        f"the GPU's memory can't hold --batch {len(scenes)}. Lower it."
+                        f"the GPU's memory can't hold --batch {self.recipe.batch}. Lower it."
                     ) from None
                 terms = latest if terms is None else 0.98 * terms + 0.02 * latest
                 self.seconds = time.monotonic() - began
@@ -120,32 +143,21 @@ class Training:
                     saved = self.seconds
         self.save()
 
-    def _batches(self) -> Iterator[list[Scene]]:
-        """Until the run is over. Scenes are made a batch ahead, on other threads."""
-        scenes = Scenes(self.dataset.examples, self.recipe.size)
+    def _plans(self) -> Iterator[Plan]:
         rng = np.random.default_rng(self.steps)
         order: deque[int] = deque()
-        with ThreadPoolExecutor(1 if self.device.type == "cpu" else 8) as pool:
+        while True:
+            while len(order) < self.recipe.batch:
+                order.extend(rng.permutation(len(self.dataset.examples)).tolist())
+            examples = [order.popleft() for _ in range(self.recipe.batch)]
+            size = size_at(self.progress, self.recipe.size, rng)
+            yield Plan(examples, size, mosaics_at(self.progress), int(rng.integers(2**63)))
 
-            def start() -> list[Future[Scene]]:
-                while len(order) < self.recipe.batch:
-                    order.extend(rng.permutation(len(self.dataset.examples)).tolist())
-                size, mosaics = size_at(self.progress, self.recipe.size, rng), mosaics_at(self.progress)
-                return [
-                    pool.submit(scenes.make, order.popleft(), size, mosaics, own)
-                    for own in rng.spawn(self.recipe.batch)
-                ]
-
-            ahead = start()
-            while self.progress < 1:
-                ready, ahead = ahead, start()
-                yield [scene.result() for scene in ready]
-
-    def _step(self, scenes: list[Scene]) -> np.ndarray:
-        rgb = torch.from_numpy(np.stack([scene.pixels for scene in scenes])).to(self.device)
+    def _step(self, batch: Batch) -> np.ndarray:
+        rgb = torch.from_numpy(np.stack([scene.pixels for scene in batch.scenes])).to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
-            outputs = self.network(rgb.permute(0, 3, 1, 2) / 255)
-        terms = yolo_loss(outputs, scenes, self.description.heads)
+            outputs = self._forward(rgb.permute(0, 3, 1, 2) / 255)
+        terms = yolo_loss(outputs, batch, self.description.heads)
         if not terms.isfinite().all():
             raise RtyoloError(f"training diverged at epoch {self.epochs:.1f}. Try a lower --learning-rate.")
         self.optimiser.zero_grad()
@@ -155,15 +167,10 @@ class Training:
             group["lr"] = self.recipe.learning_rate * rate_at(self.progress) * group["share"]
         self.optimiser.step()
         self.steps += 1
-        self.seen += len(scenes)
+        self.seen += len(batch.scenes)
 
         # The average forgets quickly at first, so that a short run isn't held back by its random start.
-        share = max(0.002, 10 / (self.steps + 9))
-        for mean, value in zip(
-            self.average.state_dict().values(), self.network.state_dict().values(), strict=True
-        ):
-            if mean.is_floating_point():
-                mean.lerp_(value, share)
+        torch._foreach_lerp_(self._means, self._values, max(0.002, 10 / (self.steps + 9)))
         return terms.detach().cpu().numpy()
 
     def _parameter_groups(self) -> list[dict[str, object]]:
@@ -178,35 +185,5 @@ class Training:
 
     def save(self) -> None:
         state = {name: getattr(self, name).state_dict() for name in _SAVED}
-        state["format"], state["settings"] = CHECKPOINT_FORMAT, self._settings()
-        state["description"], state["done"] = (
-            self.description.to_json(),
-            (self.steps, self.seen, self.seconds),
-        )
-        # PyTorch's own writer would turn a full disk into an error that doesn't say so.
-        torch.save(state, content := io.BytesIO())
-        with replacing(self.checkpoint) as scratch:
-            scratch.write_bytes(content.getbuffer())
-
-    def _settings(self) -> dict[str, object]:
-        """What a resumed run must have in common with the first."""
-        recipe = self.recipe
-        flags = {"--size": recipe.size, "--backbone": recipe.backbone, "--from-scratch": recipe.from_scratch}
-        return {"the classes": ", ".join(self.dataset.names), **flags}
-
-    def _load(self) -> None:
-        try:
-            state = torch.load(self.checkpoint, map_location=self.device, weights_only=True)
-            if state["format"] > CHECKPOINT_FORMAT:
-                raise ModelError(f"{self.checkpoint} is from a newer rtyolo. Upgrade to resume it.")
-            for key, value in self._settings().items():
-                if (saved := state["settings"][key]) != value:
-                    raise UsageError(f"{self.checkpoint} was made with {key} {saved}, not {value}.")
-            for name in _SAVED:
-                getattr(self, name).load_state_dict(state[name])
-            self.description = Description.from_json(state["description"])
-            self.steps, self.seen, self.seconds = state["done"]
-        except RtyoloError:
-            raise
-        except Exception:  # Pickle's, zip's and PyTorch's errors share no narrower base.
-            raise ModelError(f"{self.checkpoint} is damaged, or is not an rtyolo checkpoint.") from None
+        state["done"] = self.steps, self.seen, self.seconds
+        checkpoints.save(self.checkpoint, state, self.recipe, self.description)

@@ -1,5 +1,9 @@
 """A pretrained MobileNet, a light top-down neck and three YOLOv3 heads."""
 
+import copy
+from collections.abc import Callable
+from itertools import pairwise
+
 import timm
 import torch
 from torch import Tensor, nn
@@ -32,8 +36,12 @@ class Network(nn.Module):
         self.middle, self.late = base.blocks[FROZEN_STAGES:5], base.blocks[5:]
         for stage in (self.middle[0], self.late[0]):
             stage[0].conv_dw = _Halving(stage[0].conv_dw)
+        for block in (block for stage in base.blocks for block in stage):
+            if hasattr(getattr(block, "se", None), "gate"):
+                block.se = _Excitation(block.se)
         with torch.no_grad():
-            depths = [features.shape[1] for features in self.eval()._features(torch.zeros(1, 3, 64, 64))]
+            fine = self.eval().early(torch.zeros(1, 3, 64, 64))
+            depths = [features.shape[1] for features in self._features(fine)]
 
         self.laterals = nn.ModuleList(map(_pointwise, depths, WIDTHS))
         self.narrowers = nn.ModuleList(map(_pointwise, WIDTHS, WIDTHS[1:]))
@@ -49,20 +57,31 @@ class Network(nn.Module):
             if isinstance(layer, nn.Conv2d) and layer.kernel_size == (5, 5):
                 layer.requires_grad_(False)
 
-    def train(self, mode: bool = True) -> "Network":
-        super().train(mode)
-        self.early.train(mode and self.early[0].weight.requires_grad)
-        return self
+    def for_training(self) -> Callable[[Tensor], list[Tensor]]:
+        """`forward`, made quicker where the early stages are frozen."""
+        self.train()
+        if self.early[0].weight.requires_grad:
+            return self
+        early = _folded(self.early)
 
-    def _features(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        fine = self.early((pictures - self.mean) / self.std)
+        def forward(pictures: Tensor) -> list[Tensor]:
+            # The early stages' features are the largest. Those of a few pictures stay in a CPU's cache.
+            parts = pictures.split(len(pictures) if pictures.is_cuda else 2)
+            return self._detect(torch.cat([early((part - self.mean) / self.std) for part in parts]))
+
+        return forward
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        return self._detect(self.early((pictures - self.mean) / self.std))
+
+    def _features(self, fine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         middle = self.middle(fine)
         return self.late(middle), middle, fine
 
-    def forward(self, pictures: Tensor) -> list[Tensor]:
+    def _detect(self, fine: Tensor) -> list[Tensor]:
         outputs = []
         above = None
-        for level, features in enumerate(self._features(pictures)):
+        for level, features in enumerate(self._features(fine)):
             merged = self.laterals[level](features)
             if above is not None:
                 merged = merged + nn.functional.interpolate(
@@ -85,7 +104,36 @@ class _Halving(nn.Module):
         if not self.training or features.is_cuda:
             return layer(features)
         dense = nn.functional.conv2d(features, layer.weight, padding=layer.padding, groups=layer.groups)
-        return dense[..., ::2, ::2].contiguous(memory_format=torch.channels_last)
+        return dense.permute(0, 2, 3, 1)[:, ::2, ::2].contiguous().permute(0, 3, 1, 2)
+
+
+class _Excitation(nn.Module):
+    """timm's squeeze-and-excitation, but with a pooling whose gradient stays channels-last."""
+
+    def __init__(self, timms: nn.Module) -> None:
+        super().__init__()
+        for name, layer in timms.named_children():
+            self.add_module(name, layer)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training:
+            gate = features.permute(0, 2, 3, 1).mean((1, 2), keepdim=True).permute(0, 3, 1, 2)
+        else:
+            gate = features.mean((2, 3), keepdim=True)
+        for layer in self.children():
+            gate = layer(gate)
+        return features * gate
+
+
+def _folded(layers: nn.Module) -> nn.Module:
+    """A frozen copy, with each batch norm folded into its convolution."""
+    layers = copy.deepcopy(layers).eval()
+    for parent in list(layers.modules()):
+        for (first, convolution), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+                setattr(parent, second, getattr(norm, "act", nn.Identity()))
+    return layers.requires_grad_(False)
 
 
 def _pointwise(depth: int, width: int) -> nn.Sequential:

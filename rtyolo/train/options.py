@@ -34,6 +34,9 @@ class TrainOptions(Options):
     backbone: str = option("mobilenetv3", values.choice(*BACKBONES), "NAME", " or ".join(BACKBONES) + ".")
     from_scratch: bool = option(False, values.switch, "", "Start from random weights, and download nothing.")
     device: str = option("auto", values.devices, "DEVICE", "auto, cpu, cuda or cuda:N.")
+    loaders: int | None = option(
+        None, values.number(0, 64, whole=True), "N", "Processes that prepare pictures. Chosen from the cores."
+    )
 
     def progress(self, epochs: float, seconds: float) -> float:
         """From 0 to 1, by whichever of `epochs` and `minutes` is nearer to spent."""

@@ -13,11 +13,16 @@ def rate_at(progress: float) -> float:
 
 def mosaics_at(progress: float) -> float:
     """The share of tiled scenes. Few at the end, where scenes should look like real input."""
-    return 0.5 if progress < 0.85 else 0.15
+    return 0.7 if progress < 0.85 else 0.3
 
 
 def size_at(progress: float, side: int, rng: np.random.Generator) -> Size:
-    """Small at first, which is quicker, and in the shapes that cameras have."""
-    width = side * np.interp(progress, [0.15, 0.85], [2 / 3, 1])
-    height = width * rng.choice([1, 3 / 4, 9 / 16], p=[0.2, 0.5, 0.3])
-    return Size(*(max(2, round(length / SIZE_STEP)) * SIZE_STEP for length in (width, height)))
+    """Small at first, which is quicker, and then in the shapes that cameras have.
+
+    There are five in all, because each new size makes cuDNN and oneDNN choose their kernels again.
+    """
+    if progress < 0.65:
+        width, shape = side * (0.7 if progress < 0.3 else 0.85), 3 / 4
+    else:
+        width, shape = side, rng.choice([1, 3 / 4, 0.6], p=[0.15, 0.45, 0.4])
+    return Size(*(max(2, round(length / SIZE_STEP)) * SIZE_STEP for length in (width, width * shape)))

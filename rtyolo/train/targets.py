@@ -13,8 +13,8 @@ from rtyolo.train.anchors import shape_iou
 IGNORE_IOU = 0.7
 """A prediction that overlaps a label more than this isn't taught that it is background."""
 
-IGNORE_INSIDE = 0.5
-"""Nor is one with more than this share of its area inside a crowd."""
+IGNORE_VAGUE_IOU = 0.4
+"""Nor is one that overlaps a doubtful box this much. The rest of a crowd is, or boxes would fill it."""
 
 
 class Targets(NamedTuple):
@@ -70,10 +70,5 @@ def _encode_head(boxes: Boxes, network: Size, head: Head, claim: NDArray[np.floa
 
 def ignored(predicted: Boxes, boxes: Boxes, crowds: Boxes) -> NDArray[np.bool_]:
     """Which predictions are too nearly right to be taught as background."""
-    spared = iou(boxes, predicted).max(axis=0, initial=0) > IGNORE_IOU
-    x1, y1, x2, y2 = np.ascontiguousarray(predicted.T)
-    for left, top, right, bottom in crowds:
-        inside = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
-        inside *= np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)
-        spared |= inside > IGNORE_INSIDE * (x2 - x1) * (y2 - y1)
-    return spared
+    near = iou(boxes, predicted).max(axis=0, initial=0) > IGNORE_IOU
+    return near | (iou(crowds, predicted).max(axis=0, initial=0) > IGNORE_VAGUE_IOU)

@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from harness.toy import overlap
-from rtyolo.datasets.coco import Dataset, read_coco
+from rtyolo.datasets.coco import read_coco
+from rtyolo.datasets.dataset import Dataset
 from rtyolo.datasets.evaluate import evaluate
 from rtyolo.detect.detector import Detector
 from rtyolo.geometry import Size, iou

@@ -100,9 +100,9 @@ def test_an_empty_picture_has_no_targets_and_spares_nothing():
     assert not ignored(corners((5, 5, 9, 9)), corners(), corners()).any()
 
 
-def test_predictions_near_a_label_or_inside_a_crowd_are_not_background():
+def test_predictions_near_a_label_or_a_doubtful_box_are_spared_but_not_those_inside_a_crowd():
     label, crowd = corners((50, 50, 100, 100)), corners((300, 300, 100, 100))
-    predicted = corners((50, 50, 100, 71), (50, 50, 100, 69), (349, 300, 10, 10), (351, 300, 10, 10))
+    predicted = corners((50, 50, 100, 71), (50, 50, 100, 69), (300, 300, 100, 41), (300, 300, 10, 10))
     assert ignored(predicted, label, crowd).tolist() == [True, False, True, False]
 
 

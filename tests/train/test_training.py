@@ -7,6 +7,8 @@ import onnxruntime
 import pytest
 
 from harness.toy import lines_of, overlap
+from rtyolo.datasets.yolo import read_yolo
+from rtyolo.errors import UsageError
 from rtyolo.geometry import Size
 from rtyolo.models.description import Description, Head
 from tests.train.shapes import COLOURS, picture, write_set
@@ -16,10 +18,14 @@ pytest.importorskip("timm")
 
 import torch
 
+from rtyolo.train.data import Scene
 from rtyolo.train.export import export
+from rtyolo.train.loaders import Batch
 from rtyolo.train.loop import Training
+from rtyolo.train.loss import yolo_loss
 from rtyolo.train.network import STRIDES, Network
-from rtyolo.train.options import BACKBONES
+from rtyolo.train.options import BACKBONES, TrainOptions
+from rtyolo.train.targets import encode
 
 
 @pytest.fixture(autouse=True)
@@ -42,11 +48,11 @@ def train(command, tmp_path):
 def test_a_stopped_and_resumed_run_learns_to_detect(train, command, tmp_path, monkeypatch):
     real_step, steps = Training._step, []
 
-    def step(training, scenes):
+    def step(training, batch):
         steps.append(training.steps)
         if len(steps) == 11:
             raise KeyboardInterrupt
-        return real_step(training, scenes)
+        return real_step(training, batch)
 
     monkeypatch.setattr(Training, "_step", step)
     status, _, err = train("--epochs", 50)
@@ -126,3 +132,54 @@ def test_a_run_that_cannot_start_says_why_and_keeps_earlier_files(train, tmp_pat
     status, _, err = train(*flags)
     assert status and err.count("\n") == 1 and words in err
     assert (tmp_path / earlier).read_text() == "earlier"
+
+
+def test_a_picture_cut_in_half_stops_the_run_before_it_starts(train, tmp_path):
+    (path := tmp_path / "data" / "3.png").unlink()
+    jpeg = cv2.imencode(".jpg", picture(np.random.default_rng(0))[0])[1].tobytes()
+    path.with_suffix(".jpg").write_bytes(jpeg[: len(jpeg) // 2])
+    status, _, err = train()
+    assert status == 1 and "3.jpg" in err and not list(tmp_path.glob("a.*"))
+
+
+def test_frozen_layers_give_the_same_result_folded():
+    torch.manual_seed(0)
+    network, pictures = Network("mobilenetv3", 2, pretrained=False), torch.rand(3, 3, 64, 64)
+    for layer in network.early.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.running_mean.normal_(std=0.2), layer.running_var.uniform_(0.2, 1)
+    network.freeze_costly_layers()
+    quick = network.for_training()
+    network.eval()
+    with torch.no_grad():
+        for own, other in zip(quick(pictures), network(pictures), strict=True):
+            assert (own - other).abs().max() < 0.01 * other.std(dim=0).mean()
+
+
+def test_a_tighter_box_is_taught_a_higher_objectness_and_a_crowd_none():
+    head, size = Head(32, ((32.0, 32.0),)), Size(64, 32)
+    box, crowd = np.array([[0, 0, 32, 32]], np.float32), np.array([[32, 0, 200, 200]], np.float32)
+    scene = Scene(np.zeros((32, 64, 3), np.uint8), box, np.zeros(1, np.int64), crowd)
+
+    def pull(width):
+        """Upwards, on each cell's objectness, when the first box is this share of the right width."""
+        output = torch.zeros(1, 6, 1, 2)
+        output[0, 2, 0, 0] = np.log(width)
+        yolo_loss([output.requires_grad_()], Batch([scene], [encode(box, size, [head])]), [head])[
+            1
+        ].backward()
+        return (-output.grad[0, 4, 0]).tolist()
+
+    (tight, in_crowd), (middling, _), (loose, _) = pull(0.9), pull(0.5), pull(0.15)
+    assert middling == pytest.approx(0, abs=1e-6) and tight == -loose == -in_crowd > 0
+
+
+def test_a_checkpoint_that_has_roboflows_heading_as_a_class_resumes(tmp_path):
+    dataset = read_yolo(write_set(tmp_path, 2))
+    recipe = TrainOptions(from_scratch=True, size=64, batch=2, epochs=1, device="cpu")
+    Training(dataset.with_classes(("blocks", *dataset.names)), recipe, tmp_path / "a").save()
+    resumed = Training(dataset, recipe, tmp_path / "a", resume=True)
+    assert resumed.description.names == ("blocks", "red", "blue")
+    assert resumed.dataset.examples[0].class_ids.tolist() == [1, 2]
+    with pytest.raises(UsageError, match="the classes blocks, red, blue, not red, green"):
+        Training(dataset.with_classes(("red", "green")), recipe, tmp_path / "a", resume=True)

@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rtyolo.errors import RtyoloError, SourceError
-
-pytest.importorskip("yaml")
-
 from rtyolo.datasets.yolo import read_yolo
+from rtyolo.errors import RtyoloError, SourceError
 
 LINES = "0 0.25 0.5 0.3 0.4\n1 0.5 0.5 1 1\n"
 BOXES = [[20, 30, 80, 70], [0, 0, 200, 100]]
@@ -115,3 +112,35 @@ def test_a_bad_label_is_reported_by_file_and_line(tmp_path, line, words):
 def test_a_set_that_is_not_whole_says_what_it_lacks(tmp_path, files, words):
     with pytest.raises(RtyoloError, match=words):
         read_yolo(write(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "train: Set-1/train/images",
+        "train: /content/datasets/Set-1/train/images",
+        "train: C:\\Users\\ann\\Set-1\\train\\images",
+        "path: /home/ann/Set-1\ntrain: Set-1/train/images",
+        "path: /home/ann/Set-1/train\ntrain: images",
+        "train: /content/Set-1/list.txt",
+    ],
+)
+def test_paths_from_another_folder_or_machine_find_the_pictures_here(tmp_path, config):
+    files = {"data.yaml": f"{config}\nnames: [cat, dog]", "list.txt": "D:\\Set-1\\train\\images\\a.v1.jpg"}
+    assert_is_the_sample(read_yolo(write(tmp_path / "renamed", ROBOFLOW | files)))
+
+
+def test_a_missing_split_is_not_replaced_by_other_pictures(tmp_path):
+    write(tmp_path, SPLITS | {"data.yaml": "val: /content/valid/images\nnames: [cat, dog]"})
+    with pytest.raises(SourceError, match="its `val` pictures"):
+        read_yolo(tmp_path, splits=("val",))
+
+
+@pytest.mark.parametrize(("numbers", "points"), [(3, "0.1 0.2 2 0 0 0"), (2, "0.1 0.2 0 0")])
+def test_keypoints_are_not_taken_for_an_outline(tmp_path, numbers, points):
+    write(tmp_path, {"data.yaml": f"train: .\nnames: [cat, dog]\nkpt_shape: [2, {numbers}]"})
+    dataset = read_yolo(flat(tmp_path, LINES.replace("\n", f" {points}\n")))
+    assert_is_the_sample(dataset)
+    assert dataset.examples[0].keypoints[0] == [20, 20, numbers - 1, 0, 0, 0]
+    with pytest.raises(SourceError, match=f"line 1: `kpt_shape` asks for {2 * numbers} numbers"):
+        read_yolo(flat(tmp_path, "0 .5 .5 .1 .1 .2 .2"))

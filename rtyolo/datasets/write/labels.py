@@ -1,0 +1,79 @@
+"""What `--labels` makes of a run's results, in either format."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from rtyolo.datasets.outlines import Points, polygon_of, rectangle
+from rtyolo.datasets.write.coco import CocoFile
+from rtyolo.datasets.write.objects import Object
+from rtyolo.datasets.write.yolo import YoloFolder
+from rtyolo.detections import Detections
+from rtyolo.errors import UsageError
+from rtyolo.outputs.files import Claims
+from rtyolo.results import Result
+from rtyolo.settings.labels import LabelOptions
+
+SEEN = 0.5
+"""A keypoint that scores less is written as not labelled."""
+
+
+class Labels:
+    """Checks every path when made, and writes nothing until the first result. For one thread at a time."""
+
+    def __init__(
+        self, options: LabelOptions, pictures: Iterable[Path], overwrite: bool, claims: Claims | None = None
+    ) -> None:
+        """`claims` holds the run's other outputs, so that none of them shares a file with the labels."""
+        self.path = Path(options.labels or "").expanduser()
+        self.written = 0
+        """How many pictures have been labelled."""
+        self._waiting = dict.fromkeys(Path(os.path.abspath(picture)) for picture in pictures)
+        if not (paths := list(self._waiting)):
+            raise UsageError("--labels is for still pictures, and there is none. For video, use --jsonl.")
+        root = Path(os.path.commonpath({path.parent for path in paths}))
+        kind = CocoFile if self.path.suffix.lower() == ".json" else YoloFolder
+        self._format = kind(self.path, root, paths, overwrite, claims or Claims(paths))
+        self._names: list[str] = []
+
+    def write(self, result: Result) -> None:
+        """A label file knows only a picture's first page, so any other result is passed over."""
+        if (picture := Path(os.path.abspath(result.source))) not in self._waiting:
+            return
+        del self._waiting[picture]
+        found = result.detections
+        nothing = [None] * len(found)
+        keypoints = nothing if found.keypoints is None else map(_seen, found.keypoints)
+        columns = self._class_ids(found), found.scores.tolist(), found.boxes.astype(float)
+        objects = list(map(Object, *columns, _polygons(found) or nothing, keypoints))
+        points = 0 if found.keypoints is None else found.keypoints.shape[1]
+        self._format.add(picture, result.size, objects, tuple(self._names), points)
+        self.written += 1
+
+    def close(self) -> None:
+        if self.written:
+            self._format.close()
+
+    def _class_ids(self, found: Detections) -> list[int]:
+        """The model's own, unless a step has given this picture other names than the first had."""
+        self._names = self._names or list(found.names)
+        if list(found.names) == self._names[: len(found.names)]:
+            return found.class_ids.tolist()
+        self._names += [name for name in dict.fromkeys(found.names) if name not in self._names]
+        return [self._names.index(found.names[class_id]) for class_id in found.class_ids]
+
+
+def _polygons(found: Detections) -> list[Points]:
+    if found.corners is not None:
+        return list(found.corners.astype(float))
+    if found.masks is None:
+        return []
+    # Readers refuse a file that mixes boxes with polygons, so an empty mask stands as its box.
+    polygons = zip(map(polygon_of, found.masks), found.boxes, strict=True)
+    return [rectangle(box) if polygon is None else polygon for polygon, box in polygons]
+
+
+def _seen(keypoints: np.ndarray) -> np.ndarray:
+    return np.column_stack([keypoints[:, :2], np.full(len(keypoints), 2.0)]) * (keypoints[:, 2:] >= SEEN)

@@ -1,0 +1,128 @@
+"""Labels as a folder of YOLO text files, with what a trainer needs to find them."""
+
+import filecmp
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from rtyolo.datasets.layout import label_places
+from rtyolo.datasets.write.objects import BODY, NOTICE, Object
+from rtyolo.errors import OutputError
+from rtyolo.geometry import Size
+from rtyolo.outputs.files import Claims, create, write_all, writing
+
+_CLASSES, _CONFIG, _LIST = "classes.txt", "data.yaml", "pictures.txt"
+
+
+class YoloFolder:
+    """A whole set after every picture, so a run that is cut short leaves one that can be used.
+
+    Readers find a label file from its picture's path. Where they wouldn't look in this folder, the picture
+    gets a link here, beside its labels.
+    """
+
+    def __init__(self, path: Path, root: Path, pictures: list[Path], overwrite: bool, claims: Claims) -> None:
+        if path.exists() and not path.is_dir():
+            raise OutputError(f"{path} is a file. --labels takes a folder, or a file that ends in .json.")
+        self._folder, self._overwrite = path, overwrite
+        self._real = Path(os.path.realpath(path))
+        self._described: tuple[tuple[str, ...], int] | None = None
+        self._places = {picture: self._place(picture, root) for picture in pictures}
+        for picture, (labels, link) in self._places.items():
+            claims.file(labels, overwrite)
+            if link:
+                self._check_link(picture, link)
+        for name in (_CLASSES, _CONFIG, _LIST):
+            claims.file(path / name, overwrite)
+
+    def add(
+        self, picture: Path, size: Size, objects: list[Object], names: tuple[str, ...], points: int
+    ) -> None:
+        self._describe(names, points)
+        labels, link = self._places[picture]
+        self._write(labels, "".join(_line(own, size) for own in objects), self._overwrite)
+        with writing(link or picture):
+            if link and not _same(picture, link):
+                _make_link(picture, link)
+        listed = link or picture
+        folder = os.path.relpath(os.path.realpath(listed.parent), self._real)
+        with writing(self._folder / _LIST), open(self._folder / _LIST, "ab") as listing:
+            listing.write(os.fsencode(f"./{Path(folder, listed.name).as_posix()}\n"))
+
+    def close(self) -> None:
+        pass
+
+    def _place(self, picture: Path, root: Path) -> tuple[Path, Path | None]:
+        """The label file, and the picture's link if it needs one."""
+        for place in label_places(Path(os.path.realpath(picture.parent), picture.name)):
+            folder = Path(os.path.realpath(place.parent))
+            if folder.is_relative_to(self._real):
+                return self._folder / folder.relative_to(self._real) / place.name, None
+        link = self._folder / picture.relative_to(root)
+        return link.with_suffix(".txt"), link
+
+    def _check_link(self, picture: Path, link: Path) -> None:
+        with writing(link):
+            if (
+                os.path.lexists(link)
+                and not _same(picture, link)
+                and not (self._overwrite and link.is_symlink())
+            ):
+                raise OutputError(f"{link} is another picture than {picture}. Choose another folder.")
+
+    def _describe(self, names: tuple[str, ...], points: int) -> None:
+        first = self._described is None
+        points = points or (self._described[1] if self._described else 0)
+        if self._described == (names, points):
+            return
+        self._described = names, points
+        config: dict[str, object] = {"train": _LIST, "val": _LIST}
+        if points:
+            config["kpt_shape"] = [points, 3]
+        if points == len(BODY):  # Which keypoint each becomes in a mirror.
+            config["flip_idx"] = [0, *(index + (1 if index % 2 else -1) for index in range(1, points))]
+        notes = f"# {NOTICE}\n# To measure a model trained on these, point `val` at other pictures.\n"
+        text = yaml.safe_dump(config, sort_keys=False, default_flow_style=None if points else False)
+        text += yaml.safe_dump({"names": dict(enumerate(names))}, allow_unicode=True)
+        overwrite = self._overwrite or not first
+        self._write(self._folder / _CONFIG, notes + text, overwrite)
+        self._write(
+            self._folder / _CLASSES, "".join(" ".join(name.split()) + "\n" for name in names), overwrite
+        )
+        if first:
+            self._write(self._folder / _LIST, "", overwrite)
+
+    @staticmethod
+    def _write(path: Path, text: str, overwrite: bool) -> None:
+        with writing(path), create(path, overwrite) as file:
+            write_all(file, text.encode())
+
+
+def _same(picture: Path, link: Path) -> bool:
+    return link.is_file() and (link.samefile(picture) or filecmp.cmp(link, picture, shallow=False))
+
+
+def _make_link(picture: Path, link: Path) -> None:
+    if link.is_symlink():
+        link.unlink()
+    try:
+        link.symlink_to(os.path.realpath(picture))
+    except FileExistsError:
+        raise
+    except OSError:  # FAT, and Windows for most users, have no links.
+        shutil.copyfile(picture, link)
+
+
+def _line(own: Object, size: Size) -> str:
+    if own.polygon is not None:
+        shares = (own.polygon / size).clip(0, 1)
+    else:
+        low, high = (own.box.reshape(2, 2) / size).clip(0, 1)
+        shares = np.append((low + high) / 2, high - low)
+        if own.keypoints is not None:
+            shares = np.append(shares, own.keypoints / (*size, 1))
+    numbers = (f"{share:.6f}".rstrip("0").rstrip(".") for share in shares.ravel().tolist())
+    return f"{own.class_id} {' '.join(numbers)}\n"
