@@ -73,7 +73,7 @@ def write_clip(path, frames=30, rate=30, size=(320, 240), times=None, speed=0, k
         stream = container.add_stream(
             "libx264", Fraction(rate), {"preset": "ultrafast", "g": "15", "crf": "12"}
         )
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         stream.codec_context.time_base = tick = Fraction(1, 120_000)
         for index, time in enumerate(times or [index / Fraction(rate) for index in range(frames)]):
             frame = av.VideoFrame.from_ndarray(scene(*size, index * speed), "bgr24")

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import orjson
 
 from rtyolo.detections import Detections
 from rtyolo.geometry import Size
+from rtyolo.look import USUAL_LOOK, Look
 from rtyolo.picture import Picture, Pixels
 from rtyolo.regions import Tally
 
@@ -42,7 +43,7 @@ class Moment:
 @dataclass(frozen=True, eq=False)
 class Event(Moment):
     event: str
-    """connected, disconnected, segment, crossing or occupancy."""
+    """Its kind, such as connected or crossing."""
     details: Mapping[str, Any]
 
     @classmethod
@@ -63,6 +64,8 @@ class Result(Moment):
     """Crossings and changes of occupancy in this frame."""
     tally: Tally | None = field(default=None, repr=False)
     """With lines or zones, the counts so far."""
+    look: Look = field(default=USUAL_LOOK, repr=False)
+    """What is drawn on it, and what is blurred."""
 
     @property
     def size(self) -> Size:
@@ -93,6 +96,8 @@ class JsonLine(NamedTuple):
     text: bytes
     """With no line ending."""
     event: Event | None
+    still: bool = False
+    """It is of a still picture, whose path is the `source` in its text."""
 
     @classmethod
     def of(cls, item: Result | Event, source: str, live: bool) -> JsonLine:
@@ -101,16 +106,5 @@ class JsonLine(NamedTuple):
             text = orjson.dumps(record)
         except TypeError:  # A file's name may not be UTF-8, and only `json` escapes that.
             text = json.dumps(record, separators=(",", ":")).encode()
-        return cls(source, live, item.frame, item.time, text, item if isinstance(item, Event) else None)
-
-
-class Sink(Protocol):
-    """Takes results and events, on a thread of its own."""
-
-    @property
-    def name(self) -> str:
-        """For the count of what it was too slow to take."""
-
-    def write(self, record: Record) -> None: ...
-
-    def close(self) -> None: ...
+        event = item if isinstance(item, Event) else None
+        return cls(source, live, item.frame, item.time, text, event, item.source != source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -37,6 +38,19 @@ class SourceStatus:
     """With lines or zones, the counts so far."""
     recording: str | None = None
     """Where frames were last written."""
+    time: float = 0
+    """Of the latest frame."""
+    frame_age_seconds: float | None = None
+    """Since the latest frame came."""
+    problem: str | None = None
+    """Why it is down."""
+    dropping: tuple[str, ...] = ()
+    """The outputs that have lost something lately."""
+    stopped: bool = False
+    """It was stopped before its end."""
+    labels: Counter[str] = field(default_factory=Counter)
+    """For still pictures, the boxes by label."""
+    last_track_id: int = 0
 
     def drop(self, output: str, count: int = 1) -> None:
         if count:
@@ -54,8 +68,14 @@ class Preview(Protocol):
 class Monitor(Protocol):
     """A run, as any thread may watch it."""
 
+    @property
+    def finished(self) -> bool:
+        """Every source has ended, and the statuses are final."""
+
     def status(self) -> list[SourceStatus]:
         """Copies, which don't change afterwards."""
+
+    def source(self, name: str) -> SourceStatus | None: ...
 
     def stage_totals(self) -> dict[str, tuple[float, int]]:
         """For each stage but waiting: the seconds spent in it and the frames through it, since the start."""

@@ -1,5 +1,6 @@
 """The Python API, as docs/api.md describes it."""
 
+import re
 import subprocess
 import sys
 import threading
@@ -43,7 +44,7 @@ def test_a_view_is_read_as_it_looks(detector):
 
 
 @pytest.mark.parametrize(
-    "wrong", [None, "a.jpg", np.zeros((8, 8, 3)), np.zeros((3, 8, 8), "u1"), np.zeros((0, 8, 3), "u1")]
+    "wrong", [None, np.zeros((8, 8, 3)), np.zeros((3, 8, 8), "u1"), np.zeros((0, 8, 3), "u1")]
 )
 def test_what_is_not_a_picture_is_refused(wrong, detector):
     with pytest.raises(rtyolo.UsageError, match="uint8 BGR array"):
@@ -99,7 +100,16 @@ def test_a_url_given_to_the_wrong_option_is_not_repeated(key, clip):
 def test_the_input_fits_one_video_unless_a_size_is_given(toy, clip, command):
     assert " at 160x120 " in command("run", clip, "-m", toy, "--max-frames", 1)[2]
     assert " at 160x160 " in command("run", clip, "-m", toy, "--max-frames", 1, "--size", 160)[2]
-    assert " at 160x160 " in command("run", clip, clip, "-m", toy, "--max-frames", 1)[2]
+
+
+def test_several_videos_each_get_the_usual_size_that_holds_them(toy, clip, tmp_path, command):
+    assert " at 160x120 " in command("run", clip, clip, "-m", toy, "--max-frames", 1)[2]
+    odd = (
+        write_clip(tmp_path / "odd.mp4", 1, size=(320, 130)),
+        write_clip(tmp_path / "sq.mp4", 1, size=(64, 64)),
+    )
+    sizes = re.search(" at (.*) on ", command("run", clip, *odd, "-m", toy, "--max-frames", 1)[2])[1]
+    assert set(sizes.split(" and ")) == {"160x120", "160x96", "160x160"}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

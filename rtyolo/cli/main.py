@@ -1,6 +1,7 @@
 """The `rtyolo` command: finds the subcommand, and turns every ending into one line and a status."""
 
 import os
+import select
 import signal
 import sys
 import warnings
@@ -31,9 +32,19 @@ def call(arguments: list[str]) -> int:
     except RtyoloError as error:
         terminal.say(f"error: {_in_flags(error)}", "red")
         return error.exit_status
-    except (KeyboardInterrupt, BrokenPipeError, SystemExit):  # The last is how --help ends.
+    except BrokenPipeError:
+        if not _stdout_is_closed():
+            terminal.say("error: the reader of an output's pipe has gone.", "red")
+            return 1
+    except (KeyboardInterrupt, SystemExit):  # The last is how --help ends.
         pass
     return 0
+
+
+def _stdout_is_closed() -> bool:
+    poll = select.poll()
+    poll.register(1, select.POLLERR)
+    return bool(poll.poll(0))
 
 
 def _subcommand(name: str, arguments: list[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.run import add_run_arguments, configured, finished_run
 from rtyolo.cli.terminal import printable, say
-from rtyolo.errors import OutputError
+from rtyolo.errors import OptionError, OutputError
 
 
 def add_arguments(parser: Parser) -> None:
@@ -41,9 +41,11 @@ def _profile(
     trace_path: Path | None,
     read: list[Path],
 ) -> None:
+    from rtyolo.api import profile
     from rtyolo.outputs.files import Claims, create, write_all, writing
-    from rtyolo.pipeline import profile
 
+    if str(options.get("workers", 1)) != "1":
+        raise OptionError("workers", "a profile is of one process.")
     overwrite = bool(options.get("overwrite"))
     to_stdout = str(json_path) == "-"
     wanted = [(None if to_stdout else json_path, profile.report), (trace_path, profile.trace)]

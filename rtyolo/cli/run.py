@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from rtyolo.cli.flags import Parser
 from rtyolo.cli.watch import see_through
-from rtyolo.cluster.options import ClusterOptions
-from rtyolo.errors import OptionError
 from rtyolo.settings.options import GROUPS
+from rtyolo.settings.workers import RayOptions
 
 if TYPE_CHECKING:
-    from rtyolo.api.stream import Stream, Where
+    from rtyolo.api.plan import Where
+    from rtyolo.api.stream import Stream
 
 
 def add_arguments(parser: Parser) -> None:
     add_run_arguments(parser)
-    parser.add_groups(ClusterOptions)
+    parser.add_groups(RayOptions)
 
 
 def add_run_arguments(parser: Parser) -> None:
@@ -34,11 +34,9 @@ def add_run_arguments(parser: Parser) -> None:
 
 def command(sources: Sequence[str] = (), config: Path | None = None, **options: Any) -> None:
     """Detect objects in cameras, videos and pictures."""
-    cluster = ClusterOptions(**{key: options.pop(key, None) for key in ClusterOptions.keys()})  # noqa: SIM118
-    if cluster.workers and not cluster.ray:
-        raise OptionError("workers", "it counts Ray's workers, so it needs --ray too.")
+    ray = RayOptions(ray=options.pop("ray", None)).ray
     with configured(config, sources, options) as (everything, options):
-        finished_run(everything, options, cluster=cluster).check()
+        finished_run(everything, options, ray=ray).check()
 
 
 @contextmanager
@@ -60,17 +58,12 @@ def finished_run(
     sources: Sequence[Where],
     options: dict[str, Any],
     profiled: bool = False,
-    cluster: ClusterOptions | None = None,
+    ray: str | None = None,
 ) -> Stream:
     from rtyolo.api.stream import Stream
 
     tables = [options, *(getattr(source, "options", {}) for source in sources)]
     lines_on_stdout = any(table.get("jsonl") == "-" for table in tables)
-    if cluster and cluster.ray:
-        from rtyolo.cluster.stream import ClusterStream
-
-        stream: Stream = ClusterStream(sources, options, cluster)
-    else:
-        stream = Stream(sources, options, iterable=False, profiled=profiled)
+    stream = Stream(sources, options, iterable=False, profiled=profiled, ray=ray)
     see_through(stream, lines_on_stdout)
     return stream

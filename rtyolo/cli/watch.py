@@ -1,4 +1,4 @@
-"""Sees a run through for the command line: signals, the status display and the summary."""
+"""Sees a run through for the command line: signals and the status display."""
 
 from __future__ import annotations
 
@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rtyolo.cli import terminal
+from rtyolo.cli.summary import summary
 from rtyolo.cli.terminal import printable, say
 
 if TYPE_CHECKING:
     from rtyolo.api.stream import Stream
     from rtyolo.status import SourceStatus
-
-_CLOSE_SECONDS = 1.6
 
 
 def see_through(stream: Stream, lines_on_stdout: bool = False) -> None:
@@ -31,9 +30,10 @@ def see_through(stream: Stream, lines_on_stdout: bool = False) -> None:
                     show(stream.status)
             stream.linger(signalled)
         finally:
-            stream.close(_CLOSE_SECONDS)
-        if not isinstance(stream.pipeline.control.error, BrokenPipeError):
-            _summarise(stream)
+            stream.close()
+        if not stream.sinks.reader_left:
+            for line in summary(stream):
+                say(line)
 
 
 @contextmanager
@@ -79,42 +79,3 @@ def _note(source: SourceStatus) -> str:
         return source.state
     live = f", {source.delay_seconds * 1000:.0f} ms delay, {source.skipped} skipped" if source.live else ""
     return f"{source.fps:.1f} FPS, {source.frames} frames{live}"
-
-
-def describe(source: SourceStatus) -> list[str]:
-    """One source's lines in a summary."""
-    parts = [f"{source.frames} frame{'s' * (source.frames != 1)}"]
-    if source.skipped:
-        parts.append(f"{source.detected} detected and {source.skipped} skipped")
-    parts.append(f"{source.boxes} box{'es' * (source.boxes != 1)}")
-    parts += [f"{count} dropped by {output}" for output, count in source.dropped.items()]
-    if source.reconnects:
-        parts.append(f"{source.reconnects} reconnection{'s' * (source.reconnects > 1)}")
-    if source.recording:
-        parts.append(f"recorded to {source.recording}")
-    return [
-        f"{source.name}: {', '.join(parts)}",
-        *(f"  {line}" for line in (source.tally.describe() if source.tally else ())),
-    ]
-
-
-def _summarise(stream: Stream) -> None:
-    pipeline = stream.pipeline
-    sources = [source for source in stream.status() if source.frames]
-    pools = [scheduler.pool for scheduler in pipeline.schedulers if scheduler.pool]
-    if not sources:
-        return
-    for source in sources:
-        for line in describe(source):
-            say(line)
-    if not pools:  # They were on other machines.
-        return
-    results, span = (
-        sum(source.detected for source in sources),
-        pipeline.control.last_result - pipeline.control.first_result,
-    )
-    rate = f"{(results - 1) / span:.1f} FPS" if results > 1 and span > 0 else "Ran"
-    model = stream.detectors[0].model.name
-    say(f"{rate} with {model} at {pools[0].size} on {' and '.join(pool.backend.summary for pool in pools)}")
-    if model == "bundled":
-        say("The bundled model is small. For a stronger one add -m yolox-s, or see `rtyolo models`.")

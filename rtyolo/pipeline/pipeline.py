@@ -1,143 +1,124 @@
-"""Builds a run's threads and sees them to their end."""
+"""A worker in this process: a scheduler for each detector, and a route for each source."""
 
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from rtyolo.detect.detector import Detector
-from rtyolo.outputs.targets import Targets
-from rtyolo.pipeline.channel import Channel
-from rtyolo.pipeline.outlet import Outlet
+from rtyolo.pipeline.capture import Capture
+from rtyolo.pipeline.protocol import Ended, Figures, Listener, Task
+from rtyolo.pipeline.route import Route
 from rtyolo.pipeline.scheduler import Scheduler
-from rtyolo.results import Event, Result, Sink
 from rtyolo.status import Preview, SourceStatus
-from rtyolo.system.control import Control
-from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.control import Control, Grace
+from rtyolo.system.stopwatch import Stopwatch
 
-if TYPE_CHECKING:
-    from rtyolo.sources.source import Input
-
-_FILES_AT_ONCE = 4
-"""For each detector. More would take memory and gain nothing."""
-_RESULTS_SECONDS = 0.8
-_OUTLETS_SECONDS = 1.2
-_RECORDINGS_SECONDS = 30
-"""How long after the order to stop each of these is waited for."""
+FILES_AT_ONCE = {"cpu": 4, "gpu": 8}
+"""For each detector. A GPU has up to seven decoders; more files would take memory and gain nothing."""
 
 
 class Pipeline:
-    """It is also the run's `Monitor`."""
-
-    def __init__(self, control: Control) -> None:
-        self.control = control
-        self.channels: dict[str, Channel] = {}
-        self.schedulers: list[Scheduler] = []
-        self.outlets: list[Outlet] = []
-        self.done = threading.Event()
-        self.ended_at = 0.0
-
-    def build(
+    def __init__(
         self,
-        planned: Sequence[tuple[Input, Targets]],
         detectors: Sequence[Detector],
-        takers: Sequence[Sink | Callable[[Event], object]],
-        caller: BoundedQueue[Result] | None,
+        cameras: int | None,
+        alone: bool,
+        listener: Listener,
+        control: Control,
     ) -> None:
-        """Sources are dealt out to the detectors in turn. `takers` get every source's output."""
-        for detector in detectors:  # A wrong class is refused before any thread starts.
-            for source, _ in planned:
-                detector.thresholds(source.options)
-        self.schedulers = [Scheduler(detector, self.control) for detector in detectors]
-        shared = [Outlet(taker, self.control) for taker in takers]
-        files = {
-            file: Outlet(file, self.control) for file in {targets.jsonl for _, targets in planned} if file
-        }
-        self.outlets = [*shared, *files.values()]
-        channels = {}
-        for index, (source, targets) in enumerate(planned):
-            outlets = [*shared, files[targets.jsonl]] if targets.jsonl else shared
-            scheduler = self.schedulers[index % len(self.schedulers)]
-            channels[source.name] = Channel(source, targets, scheduler, outlets, caller, self.control)
-        self.channels = channels
+        """`cameras` is how many to expect, or None if there are files. `alone` is for a run of one source."""
+        each = cameras and -(-cameras // len(detectors))
+        self.schedulers = [
+            Scheduler(f"detect{number if len(detectors) > 1 else ''}", detector, each, control)
+            for number, detector in enumerate(detectors)
+        ]
+        self.files_at_once = sum(FILES_AT_ONCE["cpu" if one.gpu is None else "gpu"] for one in detectors)
+        self.captures: dict[str, Capture] = {}
+        self._alone, self._listener, self._control = alone, listener, control
+        self._lock = threading.Lock()
+        self._added = 0
+        self._closed = False
+        self._bell = control.bell()
+        self._supervisor = control.spawn("supervise sources", self._supervise)
 
-    def start(self, afterwards: ExitStack) -> None:
-        for number, scheduler in enumerate(self.schedulers):
-            sources = [c.source for c in self.channels.values() if c.scheduler is scheduler]
-            cameras = len(sources) if all(source.reader.live for source in sources) else None
-            fit = len(self.channels) == 1 and not sources[0].is_still
-            scheduler.start("detect" if len(self.schedulers) == 1 else f"detect{number}", cameras, fit)
-        threading.Thread(target=self._supervise, args=(afterwards,), name="supervise", daemon=True).start()
+    def add(self, task: Task) -> None:
+        with self._lock:
+            loads: dict[Scheduler, list[bool]] = {scheduler: [] for scheduler in self.schedulers}
+            for capture in self.captures.values():
+                loads[capture.route.scheduler].append(capture.status.live)
+            turn = self._added % len(loads)
+            scheduler = min(self.schedulers[turn:] + self.schedulers[:turn], key=lambda one: len(loads[one]))
+            live = [*loads[scheduler], task.source.reader.live]
+            scheduler.make_room(len(live) if all(live) else None)
+            route = Route(task, scheduler, self._alone and not self._added, self._listener, self._control)
+            self.captures[task.source.name], self._added = Capture(route), self._added + 1
 
-    def status(self) -> list[SourceStatus]:
-        return [channel.delivery.snapshot() for channel in self.channels.values()]
+    def remove(self, source: str) -> None:
+        if capture := self.captures.get(source):
+            capture.removed = True
+            capture.stop()
+            self._control.wake()
 
-    def stage_totals(self) -> dict[str, tuple[float, int]]:
-        totals: dict[str, tuple[float, int]] = {}
-        for watch in tuple(self.control.watches):
-            for timed in filter(None, (watch, watch.device)):
-                for stage, seconds in dict(timed.seconds).items():
-                    before = totals.get(stage, (0.0, 0))
-                    totals[stage] = before[0] + seconds, before[1] + timed.frames.get(stage, 0)
-        return {
-            stage: total for stage, total in totals.items() if stage not in ("waiting", "warm-up", "closing")
-        }
+    def status(self, source: str) -> SourceStatus | None:
+        capture = self.captures.get(source)
+        return capture.route.meter.snapshot() if capture else None
 
     def preview(self, source: str) -> Preview | None:
-        channel = self.channels.get(source)
-        return channel.renderer.preview() if channel and channel.renderer else None
+        capture = self.captures.get(source)
+        return capture.route.renderer.preview() if capture else None
 
-    def _supervise(self, afterwards: ExitStack) -> None:
-        try:
-            with afterwards:
-                self._run_channels()
-                self._close_outlets()
-        except BaseException as error:
-            self.control.fail(error)
-        finally:
-            self.ended_at = perf_counter()
-            self.done.set()
+    def figures(self) -> Figures:
+        engines = {
+            next(iter(pools.values())).backend.summary: " and ".join(map(str, pools))
+            for pools in (dict(scheduler.pools) for scheduler in self.schedulers)
+            if pools
+        }
+        timings = self._control.timings
+        return Figures(timings.stage_totals(), engines, max(timings.last_result - timings.first_frame, 0))
 
-    def _run_channels(self) -> None:
-        control = self.control
-        running = [c for c in self.channels.values() if c.source.reader.live or c.targets.paced]
-        queued = deque(c for c in self.channels.values() if not (c.source.reader.live or c.targets.paced))
-        most = len(running) + _FILES_AT_ONCE * len(self.schedulers)
-        for channel in running:
-            channel.start()
-        while running or (queued and not control.stopping.is_set()):
-            while queued and len(running) < most and not control.stopping.is_set():
-                running.append(queued.popleft())
-                running[-1].start()
-            control.changed.wait(0.005 if any(channel.ended.is_set() for channel in running) else 0.1)
-            control.changed.clear()
-            for channel in tuple(running):
-                if control.stopping.is_set() or perf_counter() > channel.deadline:
-                    channel.end()
-                if self._is_over(channel):
-                    running.remove(channel)
-                    channel.status.state = "failed" if channel.status.state == "failed" else "finished"
-                    if channel.renderer:
-                        channel.renderer.settle(keep_preview=not queued)
-                    channel.delivery.latest = None
+    def close(self) -> None:
+        self._closed = True
+        self._control.wake()
+        self._supervisor.join()
         for scheduler in self.schedulers:
-            scheduler.close()
+            scheduler.turns.close()
+        until = perf_counter() + Grace.GOODBYE
+        for thread in (thread for scheduler in self.schedulers for thread in scheduler.threads):
+            thread.join(max(until - perf_counter(), 0))
 
-    def _is_over(self, channel: Channel) -> bool:
-        recorded = not channel.renderer or channel.renderer.idle
-        return channel.finished or self.control.overdue(_RESULTS_SECONDS if recorded else _RECORDINGS_SECONDS)
+    @property
+    def detecting(self) -> bool:
+        """After `close`, whether a batch or an engine's build still has the detectors."""
+        return any(thread.is_alive() for scheduler in self.schedulers for thread in scheduler.threads)
 
-    def _close_outlets(self) -> None:
-        sources = {name: channel.status for name, channel in self.channels.items()}
-        if any(status.live for status in sources.values()):
-            self.control.stop()  # A camera's lines may be dropped, so a stalled taker isn't waited for.
-        for outlet in self.outlets:
-            outlet.close()
-        for outlet in self.outlets:
-            while not outlet.wait(0.05) and not self.control.overdue(_OUTLETS_SECONDS):
-                pass
-            outlet.abandon(sources)
+    def _supervise(self, _: Stopwatch) -> None:
+        while self.captures or not self._closed:
+            self._bell.wait(0.005 if self._look_over_sources() else 0.1)
+            self._bell.clear()
+
+    def _look_over_sources(self) -> bool:
+        """True if some are ending."""
+        ending = False
+        for capture in tuple(self.captures.values()):
+            if self._control.stopping.is_set():
+                capture.stop()
+            elif perf_counter() > capture.deadline:
+                capture.end()
+            if capture.ended.is_set():
+                ending = True
+                if capture.route.is_over():
+                    self._release(capture)
+        return ending
+
+    def _release(self, capture: Capture) -> None:
+        status, renderer = capture.route.meter.snapshot(), capture.route.renderer
+        status.state = "failed" if status.state == "failed" else "finished"
+        if status.stopped and not status.live:  # Those that were read ahead reached no output.
+            status.frames = min(status.frames, capture.route.frames_finished)
+            status.skipped = status.frames - status.detected
+        preview = renderer.last_preview() if capture.route.task.targets.watched else None
+        with self._lock:
+            del self.captures[status.name]
+        self._listener.hear(Ended(status.name, status.live, status, preview))

@@ -10,6 +10,7 @@ from rtyolo.settings.model import DetectorOptions
 from rtyolo.settings.outputs import OutputOptions
 from rtyolo.settings.tracking import TrackOptions
 from rtyolo.settings.watching import RunOptions
+from rtyolo.settings.workers import WorkerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,5 +26,6 @@ GROUPS: tuple[type[Options], ...] = (
     BoxOptions,
     TrackOptions,
     CaptureOptions,
+    WorkerOptions,
 )
 """Everything that a run takes, in the order of its help."""

@@ -1,18 +1,16 @@
-"""Who watches the whole run: a window, browsers and a broker."""
+"""Who watches the whole run: a window, browsers, a broker and a webhook."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rtyolo.errors import UsageError
+from rtyolo.errors import OptionError, UsageError
 from rtyolo.settings import values
 from rtyolo.settings.group import Options, option
-
-if TYPE_CHECKING:
-    pass
+from rtyolo.settings.urls import Url, expand
 
 
 def _listen_address(value: Any) -> tuple[str, int]:
@@ -21,6 +19,24 @@ def _listen_address(value: Any) -> tuple[str, int]:
     if not match or int(match[2]) > 65535:
         raise UsageError(f"{value!r} is not a port up to 65535, or an address such as 0.0.0.0:8080.")
     return match[1] or "127.0.0.1", int(match[2])
+
+
+def secret_url(key: str, typed: str, scheme: str) -> Url:
+    """An option's URL, plain or with TLS. No error repeats it: a mistyped one may be all password."""
+    try:
+        expand(typed)
+    except UsageError as error:
+        raise OptionError(key, str(error)) from None
+    try:
+        url = Url.parse(typed)
+        url.host.encode("idna")
+    except UsageError:
+        raise OptionError(key, f"this is not a URL such as {scheme}://user:password@host/path.") from None
+    except UnicodeError:
+        raise OptionError(key, f"{url.host} is not a host name.") from None
+    if url.scheme not in (scheme, f"{scheme}s"):
+        raise OptionError(key, f"{url} does not start with {scheme}:// or {scheme}s://.")
+    return url
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,4 +71,7 @@ class RunOptions(Options):
     mqtt_cert: Path | None = option(None, values.path, "FILE", "A client certificate for mqtts.")
     mqtt_key: Path | None = option(
         None, values.path, "FILE", "Its private key, if that is a file of its own."
+    )
+    webhook: str | None = option(
+        None, values.text, "URL", "Post each event's JSON to this http[s] address.", secret=True
     )

@@ -1,14 +1,15 @@
-"""What all of a run's threads share: the order to stop, failures, and timings."""
+"""What all of a run's threads share: the order to stop, the time allowed for it, and failures."""
 
+import atexit
 import logging
 import threading
-from array import array
+import weakref
 from collections.abc import Callable
 from enum import Enum
 from time import perf_counter
 
 from rtyolo.errors import IncompleteRun
-from rtyolo.system.stopwatch import Stopwatch
+from rtyolo.system.stopwatch import Stopwatch, Timings
 
 log = logging.getLogger("rtyolo")
 
@@ -22,50 +23,59 @@ class Grace(float, Enum):
     """For frames that were on their way at the order to stop."""
     STALLED = 1.2
     """For a taker of lines that has stopped taking them."""
+    SILENT = 20
+    """For a worker that doesn't answer. It is then taken for dead."""
     RECORDINGS = 30
     """For recordings to be closed and events to be handed over. Past this the run has failed."""
 
 
 class Control:
-    def __init__(self, detailed: bool) -> None:
-        self.started = perf_counter()
+    def __init__(self, detailed: bool = False) -> None:
+        self.timings = Timings(detailed)
         self.stopping = threading.Event()
-        self.stopped_at = float("inf")
-        self.changed = threading.Event()
-        """Wakes the supervisor."""
         self.error: BaseException | None = None
-        self.first_result = self.last_result = 0.0
-        self.watches: list[Stopwatch] = []
-        self.delays: array[float] | None = array("d") if detailed else None
-        """From capture to result, for every frame of a profiled run."""
+        self._stopped_at = float("inf")
+        self._threads: dict[threading.Thread, bool] = {}
+        self._bells: list[threading.Event] = []
         self._first_loss = ""
         self._losses = 0
+        _controls.add(self)
 
-    def spawn(self, name: str, work: Callable[[Stopwatch], None]) -> threading.Thread:
+    def spawn(self, name: str, work: Callable[[Stopwatch], None], may_hang: bool = False) -> threading.Thread:
         """A thread whose failure ends the run. It is a daemon, since a hung camera can't be interrupted."""
 
         def guarded() -> None:
-            watch = Stopwatch(name, self.delays is not None)
-            self.watches.append(watch)
             try:
-                work(watch)
+                with self.timings.stopwatch(name) as watch:
+                    work(watch)
             except BaseException as error:
                 self.fail(error)
             finally:
-                self.changed.set()
+                self._threads.pop(threading.current_thread(), None)
+                self.wake()
 
         thread = threading.Thread(target=guarded, name=name, daemon=True)
+        self._threads[thread] = may_hang
         thread.start()
         return thread
 
-    def stop(self) -> None:
-        self.stopped_at = min(self.stopped_at, perf_counter())
-        self.stopping.set()
-        self.changed.set()
+    def bell(self) -> threading.Event:
+        """For a supervisor to sleep on. `wake` sets it."""
+        self._bells.append(bell := threading.Event())
+        return bell
 
-    def overdue(self, seconds: float) -> bool:
+    def wake(self) -> None:
+        for bell in self._bells:
+            bell.set()
+
+    def stop(self) -> None:
+        self._stopped_at = min(self._stopped_at, perf_counter())
+        self.stopping.set()
+        self.wake()
+
+    def overdue(self, grace: Grace) -> bool:
         """Whether the order to stop came longer ago than this."""
-        return perf_counter() > self.stopped_at + seconds
+        return perf_counter() > self._stopped_at + grace
 
     def fail(self, error: BaseException) -> None:
         self.error = self.error or error
@@ -81,3 +91,22 @@ class Control:
         if self._losses:
             more = f" {self._losses - 1} more failed." if self._losses > 1 else ""
             raise IncompleteRun(self._first_loss + more)
+
+    def join(self, grace: Grace) -> None:
+        """Wait for every other thread to end, though only for a moment for one that may hang."""
+        began = perf_counter()
+        for thread, may_hang in sorted(self._threads.copy().items(), key=lambda pair: pair[1]):
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(began + (Grace.GOODBYE if may_hang else grace) - perf_counter(), 0))
+
+
+_controls: weakref.WeakSet[Control] = weakref.WeakSet()
+
+
+@atexit.register
+def _finish_open_runs() -> None:
+    """Python would cut our threads off as it leaves, which loses recordings and aborts inside a library."""
+    for control in (controls := list(_controls)):
+        control.stop()
+    for control in controls:
+        control.join(Grace.RECORDINGS)

@@ -57,6 +57,20 @@ class BoundedQueue(Generic[T]):
         while (item := self.get()) is not None:
             yield item
 
+    @property
+    def exhausted(self) -> bool:
+        return self.closed and not self._items
+
+    def discard(self, key: Hashable) -> None:
+        with self._changed:
+            self._items = deque(pair for pair in self._items if pair[0] != key)
+            self._counts.pop(key, None)
+            self._changed.notify_all()
+
+    def wait_for_item(self, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._items or self.closed, timeout)
+
     def waiting(self) -> list[T]:
         with self._changed:
             return [item for _, item in self._items]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import secrets
 import ssl
-import sys
 import threading
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from rtyolo.errors import OptionError, UsageError, first_line
+from rtyolo.errors import OptionError, first_line
 from rtyolo.settings.urls import Url
-from rtyolo.settings.watching import RunOptions
+from rtyolo.settings.watching import RunOptions, secret_url
+from rtyolo.system.control import Control, Grace
+from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from paho.mqtt.client import MQTTMessage
@@ -30,17 +32,7 @@ class Broker:
 
     @classmethod
     def named_in(cls, options: RunOptions) -> Broker:
-        try:
-            url = Url.parse(options.mqtt or "")
-        except UsageError as error:
-            example = "rtsp://user:password@host:554/path"
-            raise OptionError("mqtt", str(error).replace(example, "mqtt://user:password@host")) from None
-        if url.scheme not in _PORTS:
-            raise OptionError("mqtt", f"{url} does not start with mqtt:// or mqtts://.")
-        try:
-            url.host.encode("idna")
-        except UnicodeError:
-            raise OptionError("mqtt", f"{url.host} is not a host name.") from None
+        url = secret_url("mqtt", options.mqtt or "", "mqtt")
         for key in "mqtt_ca", "mqtt_cert", "mqtt_key":
             if getattr(options, key) and url.scheme != "mqtts":
                 raise OptionError(key, "needs a URL that starts with mqtts://.")
@@ -66,17 +58,18 @@ def _tls(options: RunOptions) -> ssl.SSLContext:
 
 
 class Connection:
-    """Subclasses hear of changes on the connection's thread."""
+    """Subclasses hear of changes on the connection's thread, and call `start` when they are ready to."""
 
     def __init__(self, broker: Broker, will_topic: str | None = None) -> None:
         try:
             from paho.mqtt.client import Client
             from paho.mqtt.enums import CallbackAPIVersion
         except ImportError:
-            raise OptionError("mqtt", "needs its extra: pip install 'rtyolo[mqtt]'.") from None
-        self.broker, self.closing, self.closed = broker, False, threading.Event()
+            raise OptionError("mqtt", "needs its extra. In the checkout: pip install '.[mqtt]'.") from None
+        self.broker, self.closing = broker, threading.Event()
         self.client = client = Client(CallbackAPIVersion.VERSION2, f"rtyolo{secrets.token_hex(8)}")
-        url, self._accepted = broker.url, False
+        self._answer: ReasonCode | None = None
+        url = broker.url
         if url.username is not None:
             client.username_pw_set(url.username, url.password)
         if broker.tls:
@@ -84,10 +77,13 @@ class Connection:
         if will_topic:
             client.will_set(will_topic, "offline", qos=1, retain=True)
         client.max_inflight_messages_set(0)
-        client.reconnect_delay_set(1, LONGEST_RETRY_SECONDS)
-        client.on_connect, client.on_connect_fail = self._answered, self._failed
-        client.on_disconnect = self._disconnected
+        client.on_connect = self._answered
+        # Without this callback, paho writes to the socket from whichever thread publishes.
+        client.on_socket_register_write = lambda *_: None
         client.connect_async(url.host, url.port or _PORTS[url.scheme], KEEPALIVE_SECONDS)
+
+    def start(self, control: Control) -> None:
+        self._thread = control.spawn("mqtt", self._stay_connected)
 
     def up(self) -> None:
         pass
@@ -96,51 +92,63 @@ class Connection:
         """`refused` means that the login or the certificate is wrong, so trying again is unlikely to help."""
 
     def close(self) -> None:
-        """Never waits: `closed` is set when the broker has been told."""
-        self.closing = True
-        if not self.client.is_connected():
-            self.closed.set()
-        self.client.disconnect()
+        """Never waits."""
+        if self.client.is_connected():
+            self.client.disconnect()
+        self.closing.set()
+
+    def join(self, until: float) -> None:
+        self._thread.join(until - monotonic())
+
+    def _stay_connected(self, _: Stopwatch) -> None:
+        pause = 1
+        while not self.closing.is_set():
+            reason, refused = self._converse()
+            pause = 1 if self._answer == "Success" else pause
+            if not self.closing.is_set():
+                self.down(reason, refused)
+            self.closing.wait(pause)
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+        # paho closes its sockets when it is collected, which a cycle through these would put off.
+        self.client.on_connect = self.client.on_message = self.client.on_publish = None
+
+    def _converse(self) -> tuple[str, bool]:
+        """One connection, to its end. Gives what `down` takes."""
+        client, self._answer = self.client, None
+        try:
+            client.reconnect()
+        except ssl.SSLCertVerificationError as error:
+            return f"its certificate is not trusted: {error.verify_message.rstrip('.')}", True
+        except OSError as error:
+            return f"can't connect: {first_line(error).rstrip('.')}", False
+        while not self.closing.is_set() and not client.loop(1):
+            pass
+        if self.closing.is_set():
+            client.disconnect()
+            until = monotonic() + Grace.GOODBYE
+            while monotonic() < until and not client.loop(Grace.GOODBYE):
+                pass
+        answer = str(self._answer or "")
+        if answer in ("Not authorized", "Bad user name or password"):
+            return "the user name or password was refused", True
+        if answer:
+            return "the connection ended" if answer == "Success" else answer.lower(), False
+        return f"it hung up; it may want {'a client certificate' if self.broker.tls else 'mqtts://'}", False
 
     def _answered(self, client: Any, data: Any, flags: Any, code: ReasonCode, properties: Any) -> None:
-        if code.is_failure:
-            refused = str(code) in ("Not authorized", "Bad user name or password")
-            self._ended("the user name or password was refused" if refused else str(code).lower(), refused)
-        elif self.closing:
-            self.client.disconnect()
-        else:
-            self._accepted = True
+        self._answer = code
+        if not code.is_failure:
             self.up()
-
-    def _disconnected(self, *_: Any) -> None:
-        wish = "a client certificate" if self.broker.tls else "mqtts://"
-        self._ended("the connection ended" if self._accepted else f"it hung up at once; it may want {wish}")
-
-    def _failed(self, *_: Any) -> None:
-        # paho calls this while it handles the error, but doesn't pass it.
-        error = sys.exception() or OSError()
-        if isinstance(error, ssl.SSLCertVerificationError):
-            self._ended(f"its certificate is not trusted: {error.verify_message.rstrip('.')}", refused=True)
-        else:
-            self._ended(f"can't connect: {first_line(error).rstrip('.')}")
-        if self.closing:
-            self.client.disconnect()
-
-    def _ended(self, reason: str, refused: bool = False) -> None:
-        if self.closing:
-            self.closed.set()
-        else:
-            self.down(reason, refused)
 
 
 class Presence(Connection):
     """Keeps "online" or "offline" in a retained topic. A connection has one will, so each needs its own."""
 
-    def __init__(self, broker: Broker, topic: str, online: bool) -> None:
+    def __init__(self, broker: Broker, topic: str, control: Control) -> None:
         super().__init__(broker, topic)
-        self._topic, self._online = topic, online
+        self._topic, self._online = topic, True
         self.client.on_message = self._heard
-        self.client.loop_start()
+        self.start(control)
 
     def set(self, online: bool) -> None:
         self._online = online

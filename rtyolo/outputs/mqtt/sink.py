@@ -1,77 +1,70 @@
-"""Detections, events and each camera's availability, sent to an MQTT broker."""
+"""Detections, events and each source's state, sent to an MQTT broker."""
 
 from __future__ import annotations
 
-import json
-import re
 import threading
-from collections.abc import Callable
 from time import monotonic
-from urllib.parse import quote, unquote
 
-from rtyolo.errors import OptionError
 from rtyolo.outputs.mqtt.broker import Broker, Presence
-from rtyolo.outputs.mqtt.sender import Courier, Message
-from rtyolo.results import Record
+from rtyolo.outputs.mqtt.sender import Message, Sender
+from rtyolo.outputs.mqtt.topics import Topics
+from rtyolo.outputs.sinks import Dropped
+from rtyolo.results import JsonLine
 from rtyolo.settings.watching import RunOptions
-
-_GOODBYE_SECONDS = 0.1
+from rtyolo.status import Monitor
+from rtyolo.system.control import Control, Grace
 
 
 class MqttSink:
-    name = "mqtt"
-
-    def __init__(
-        self,
-        options: RunOptions,
-        sources: list[str],
-        on_drop: Callable[[str], object] = lambda source: None,
-        stopping: threading.Event | None = None,
-    ) -> None:
-        """A wrong login or certificate is an error. A broker that is down is not.
-
-        `on_drop` gets the `source` of each record that is lost. Until `stopping` is set, a file's records
-        and `close` wait for a broker that is slow but answering.
-        """
+    def __init__(self, options: RunOptions, monitor: Monitor, control: Control, dropped: Dropped) -> None:
+        """A wrong login or certificate is an error. A broker that is down is not, until a file needs it."""
         self._broker = Broker.named_in(options)
-        self._events_only = options.mqtt_events_only
-        self._prefix = unquote(self._broker.url.path).strip("/") or "rtyolo"
-        if re.search(r"[+#?@]|^\$", self._prefix) or not self._prefix.isprintable():
-            raise OptionError("mqtt", "the topic prefix can't hold +, #, ? or @, or start with $.")
-        self._topics = {source: f"{self._prefix}/{_level(source)}" for source in sources}
-        self._courier = Courier(self._broker, on_drop, stopping or threading.Event())
-        self._status = Presence(self._broker, f"{self._prefix}/status", online=True)
+        self._topics = Topics.under(self._broker.url.path)
+        self._options, self._monitor, self._control = options, monitor, control
+        self._sender = Sender(self._broker, control, dropped)
+        self._status = Presence(self._broker, self._topics.status, control)
         self._cameras: dict[str, Presence] = {}
+        self._lock = threading.Lock()
 
-    def write(self, record: Record) -> None:
-        # A still picture's `source` is its path, and a topic for each would have no end.
-        topic, event = self._topics.get(record["source"], f"{self._prefix}/pictures"), record.get("event")
-        if event in ("connected", "disconnected"):
-            if camera := self._cameras.get(topic):
-                camera.set(event == "connected")
-            else:
-                self._cameras[topic] = Presence(self._broker, f"{topic}/availability", event == "connected")
-        if event or not self._events_only:
-            payload = json.dumps(record, separators=(",", ":")).encode()
-            message = Message(f"{topic}/{'events' if event else 'detections'}", payload, record["source"])
-            self._courier.send(message, urgent=bool(event), may_wait="utc" not in record)
+    def put(self, line: JsonLine) -> None:
+        if line.event and line.event.event in ("connected", "disconnected"):
+            self._set_available(line.source, line.event.event == "connected")
+        if line.event or not self._options.mqtt_events_only:
+            # A topic for each picture would have no end.
+            name = "pictures" if line.still else line.source
+            topic = self._topics.of(name, "events" if line.event else "detections")
+            self._sender.send(Message(topic, line.text, line.source, not line.live), urgent=bool(line.event))
+
+    def wait_for_room(self, source: str) -> None:
+        # While a camera keeps the run going, a file can wait for as long as it takes.
+        self._sender.wait_for_room(
+            lambda: not any(s.live and s.state not in ("finished", "failed") for s in self._monitor.status())
+        )
+
+    def ended(self, source: str) -> None:
+        with self._lock:
+            camera = self._cameras.pop(source, None)
+        if camera or any(status.live for status in self._monitor.status() if status.name == source):
+            self._sender.send(Message(self._topics.of(source, "availability"), b"offline"))
+        if camera:
+            camera.close()
 
     def close(self) -> None:
-        if self._courier.closing:
+        if self._sender.closing.is_set():
             return
-        connections = [self._courier, *self._cameras.values(), self._status]
+        connections = [self._sender, *self._cameras.values(), self._status]
         for connection in connections:
             connection.close()
-        deadline = monotonic() + _GOODBYE_SECONDS
+        until = monotonic() + Grace.GOODBYE
         for connection in connections:
-            connection.closed.wait(deadline - monotonic())
+            connection.join(until)
 
-
-def _level(name: str) -> str:
-    """A source's name as one level of a topic."""
-    return "".join(
-        quote(letter, "", errors="surrogateescape")
-        if letter in "/+#%" or not letter.isprintable()
-        else letter
-        for letter in name
-    )
+    def _set_available(self, source: str, online: bool) -> None:
+        topic = self._topics.of(source, "availability")
+        with self._lock:
+            if camera := self._cameras.get(source):
+                camera.set(online)
+            elif online:
+                self._cameras[source] = Presence(self._broker, topic, self._control)
+            else:
+                self._sender.send(Message(topic, b"offline"))

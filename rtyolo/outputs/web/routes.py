@@ -2,45 +2,84 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from functools import cache
 from pathlib import Path
+from time import monotonic
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
 
 from aiohttp import web
 
 from rtyolo.outputs.web.metrics import Metrics
+from rtyolo.outputs.web.recent import Recent
 from rtyolo.outputs.web.snapshots import Snapshots
 from rtyolo.status import Monitor, SourceStatus
+from rtyolo.system.control import Grace
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _WELL = ("running", "finished")
+_PAGE = Path(__file__).parent / "page"
+_STATUS_SECONDS = 1
 
 
 class Routes:
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: Monitor, recent: Recent) -> None:
         self._monitor, self._snapshots, self._metrics = monitor, Snapshots(monitor), Metrics(monitor)
+        self._recent, self._ending = recent, asyncio.Event()
+        self._held, self._answered_at = 0, -float("inf")
 
     def table(self) -> list[web.RouteDef]:
         return [
-            web.get(r"/{file:(page\.css|page\.js|icon\.svg)?}", self._page),
+            web.get("/", self._page),
+            *(web.get(f"/{file.name}", self._page) for file in _PAGE.iterdir() if file.suffix != ".html"),
             web.get("/status", self._status),
             web.get(r"/snapshot/{source:[\s\S]+}.jpg", self._snapshot),
+            web.get("/clips/{name}", self._clip),
             web.get("/healthz", self._health),
             web.get("/metrics", self._figures),
         ]
+
+    async def say_goodbye(self) -> None:
+        """Give each open page the final figures. One that has just had an answer is about to ask again."""
+        self._ending.set()
+        await asyncio.sleep(max(self._answered_at + Grace.GOODBYE - monotonic(), 0))
+        while self._held:
+            await asyncio.sleep(0)
 
     def close(self) -> None:
         self._snapshots.close()
 
     async def _page(self, request: web.Request) -> web.Response:
-        return page_file(request.match_info["file"] or "index.html")
+        return page_file(request.path[1:] or "index.html")
 
     async def _status(self, request: web.Request) -> web.Response:
-        totals = self._monitor.stage_totals().items()
-        stages = {stage: {"seconds": seconds, "frames": frames} for stage, (seconds, frames) in totals}
-        return web.json_response({"sources": list(map(_record, self._monitor.status())), "stages": stages})
+        if "wait" in request.query:
+            await self._hold()
+        finished, totals = self._monitor.finished, self._monitor.stage_totals().items()
+        answer = {
+            "finished": finished,
+            "sources": list(map(_record, self._monitor.status())),
+            "stages": {stage: {"seconds": seconds, "frames": frames} for stage, (seconds, frames) in totals},
+            "events": self._recent.records(),
+        }
+        return web.json_response(answer)
+
+    async def _hold(self) -> None:
+        """A page always has a request waiting here, so it hears at once when the run ends."""
+        self._held += 1
+        try:
+            await asyncio.wait_for(self._ending.wait(), _STATUS_SECONDS)
+        except TimeoutError:
+            self._answered_at = monotonic()
+        finally:
+            self._held -= 1
+
+    async def _clip(self, request: web.Request) -> web.StreamResponse:
+        if not (path := self._recent.file(request.match_info["name"])):
+            return web.Response(status=404, text="This run has no such clip.\n")
+        return web.FileResponse(path)
 
     async def _snapshot(self, request: web.Request) -> web.Response:
         width = request.query.get("width")
@@ -66,7 +105,8 @@ class Routes:
         sources = self._monitor.status()
         # A file that is "connecting" is waiting its turn.
         well = [s.state in _WELL or (s.state == "connecting" and not s.live) for s in sources]
-        health = "down" if not any(well) else "ok" if all(well) else "degraded"
+        whole = all(well) and not any(source.dropping for source in sources)
+        health = "ok" if whole else "degraded" if any(well) else "down"
         answer = {"status": health, "sources": {source.name: source.state for source in sources}}
         return web.json_response(answer, status=503 if health == "down" else 200)
 
@@ -81,11 +121,12 @@ def page_file(name: str) -> web.Response:
 
 @cache
 def _read(name: str) -> bytes:
-    return (Path(__file__).parent / "page" / name).read_bytes()
+    return (_PAGE / name).read_bytes()
 
 
 def _record(source: SourceStatus) -> dict[str, Any]:
     keys = "name live state frames total detected skipped dropped reconnects boxes fps delay_seconds"
+    keys += " problem dropping frame_age_seconds"
     width, height = source.size or (None, None)
     return {
         **{key: getattr(source, key) for key in keys.split()},

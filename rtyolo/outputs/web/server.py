@@ -7,24 +7,26 @@ import ipaddress
 import logging
 import os
 import socket
-import threading
 
 from aiohttp import web
 
 from rtyolo.errors import OptionError, OutputError, first_line
 from rtyolo.outputs.web.access import Access
+from rtyolo.outputs.web.recent import Recent
 from rtyolo.outputs.web.routes import Routes
+from rtyolo.results import JsonLine
 from rtyolo.settings.watching import RunOptions
 from rtyolo.status import Monitor
-
-_CLOSE_SECONDS = 0.25
+from rtyolo.system.control import Control, Grace
 
 # aiohttp logs a traceback for each malformed request, and the request line in it may hold the token.
 _unheard = logging.Logger("rtyolo.web", logging.CRITICAL)
 
 
 class WebServer:
-    def __init__(self, options: RunOptions, monitor: Monitor) -> None:
+    """A `Sink`, for the sake of the recent events. Close it once the monitor holds the final figures."""
+
+    def __init__(self, options: RunOptions, monitor: Monitor, control: Control) -> None:
         assert options.web
         token = (options.web_token or os.environ.get("RTYOLO_WEB_TOKEN", "")).strip()
         listener = _listen(*options.web, has_token=bool(token))
@@ -32,17 +34,27 @@ class WebServer:
         host = socket.gethostname() if ipaddress.ip_address(host).is_unspecified else host
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         """Without the token, so it is safe to show."""
-        self._routes = Routes(monitor)
+        self._recent = Recent()
+        self._routes = Routes(monitor, self._recent)
         app = web.Application(middlewares=[Access(token, port).guard])
         app.add_routes(self._routes.table())
         self._loop, self._stopping = asyncio.new_event_loop(), asyncio.Event()
-        self._thread = threading.Thread(target=self._run, args=(app, listener), name="web", daemon=True)
-        self._thread.start()
+        self._thread = control.spawn("web", lambda _: self._run(app, listener))
+
+    def put(self, line: JsonLine) -> None:
+        if line.event:
+            self._recent.add(line.source, line.event)
+
+    def wait_for_room(self, source: str) -> None:
+        pass
+
+    def ended(self, source: str) -> None:
+        pass
 
     def close(self) -> None:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._stopping.set)
-            self._thread.join(_CLOSE_SECONDS)
+            self._thread.join(2 * Grace.GOODBYE)
 
     def _run(self, app: web.Application, listener: socket.socket) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
@@ -60,6 +72,7 @@ class WebServer:
         await runner.setup()
         await web.SockSite(runner, listener).start()
         await self._stopping.wait()
+        await self._routes.say_goodbye()
         for connection in runner.server.connections if runner.server else ():
             if connection.transport:  # Closing it politely would wait for a stalled viewer.
                 connection.transport.abort()
@@ -70,8 +83,10 @@ class WebServer:
 def _listen(host: str, port: int, has_token: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise OptionError("web", f"{host} is not an address of this machine: {first_line(error)}.") from None
+    except UnicodeError:
+        raise OptionError("web", f"{host} is not a host name.") from None
+    except OSError as error:  # Not a usage error: names often fail for a while after a boot.
+        raise OutputError(f"can't listen on {host}: {first_line(error)}.") from None
     family, _, _, _, address = min(found, key=lambda entry: entry[0])  # IPv4 first
     if not has_token and not ipaddress.ip_address(address[0]).is_loopback:
         raise OptionError(

@@ -8,6 +8,7 @@ import rtyolo
 from harness.pretend import pretend_gpus
 from harness.toy import block, overlap
 from rtyolo.config import Site
+from rtyolo.pipeline.route import Route
 
 
 @pytest.fixture
@@ -18,11 +19,16 @@ def site(tmp_path, toy, clip):
     return Site(tmp_path / "site.toml")
 
 
-def test_cameras_are_dealt_out_to_one_detector_on_each_gpu_named(site):
-    with pretend_gpus(3) as machine:
-        with rtyolo.stream(*site.sources, **site.options) as stream:
-            results = list(stream)
-        dealt = {name: channel.scheduler.detector.gpu for name, channel in stream.pipeline.channels.items()}
+def test_cameras_are_dealt_out_to_one_detector_on_each_gpu_named(site, monkeypatch):
+    dealt, make = {}, Route.__init__
+
+    def noted(route, task, scheduler, *rest):
+        dealt[task.source.name] = scheduler.detector.gpu
+        make(route, task, scheduler, *rest)
+
+    monkeypatch.setattr(Route, "__init__", noted)
+    with pretend_gpus(3) as machine, rtyolo.stream(*site.sources, **site.options) as stream:
+        results = list(stream)
     assert [detector.gpu for detector in stream.detectors] == [0, 2] and machine.started == {0, 2}
     assert dealt == {"a": 0, "b": 2, "c": 0, "d": 2, "e": 0}
     assert sorted((result.source, result.frame) for result in results) == [

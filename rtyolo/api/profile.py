@@ -23,48 +23,45 @@ _SATURATED = 0.8
 
 
 def report(stream: Stream) -> dict[str, Any]:
-    """Everything up to the first result is warm-up, and is left out of the rates and percentiles."""
-    pipeline = stream.pipeline
-    control, sources = pipeline.control, stream.status()
-    begin, end = control.first_result, pipeline.ended_at or control.last_result
-    results, span = sum(source.detected for source in sources), control.last_result - begin
-    watches = [watch for watch in control.watches if watch.seconds]
+    """Everything up to the first result is warm-up, and is left out of the percentiles."""
+    timings, figures, sources = stream.run.control.timings, stream.run.figures(), stream.status()
+    begin, end = timings.first_result, stream.run.ended_at or timings.last_result
+    results = sum(source.detected for source in sources)
+    watches = [watch for watch in timings.watches if watch.seconds]
     threads = [_thread(watch, begin, end) for watch in watches]
-    pools = [scheduler.pool for scheduler in pipeline.schedulers if scheduler.pool]
+    paced = any(task.targets.paced for task in stream.plan.tasks.values())
     return {
         "format": FORMAT,
         "model": stream.detectors[0].model.name,
-        "input": str(pools[0].size) if pools else None,
-        "devices": [pool.backend.summary for pool in pools],
+        "input": next(iter(figures.engines.values()), None),
+        "devices": list(figures.engines),
         "frames": sum(source.frames for source in sources),
         "results": results,
         "skipped": sum(source.skipped for source in sources),
         "dropped": sum(sum(source.dropped.values()) for source in sources),
-        "fps": (results - 1) / span if span > 0 else 0,
+        "fps": results / figures.seconds if figures.seconds else 0,
         "warm_up_seconds": {
-            "model": stream.loaded_at - control.started,
+            "model": stream.loaded_at - timings.started,
             "engine": max(
                 (w.seconds.get("warm-up", 0) for w in watches if w.name.startswith("detect")), default=0
             ),
-            "to_first_result": max(begin - control.started, 0),
+            "to_first_result": max(begin - timings.started, 0),
         },
         "stages": _stages(watches, begin),
         "gpu_stages": _stages([watch.device for watch in watches if watch.device], begin),
-        "capture_to_result": _percentiles(np.array(control.delays or ())[1:]),
+        "capture_to_result": _percentiles(np.array(timings.delays)[1:]),
         "threads": threads,
         "peak_memory_mb": _peak_memory() / 1e6,
-        "bottleneck": _bottleneck(
-            threads, any(c.status.live or c.targets.paced for c in pipeline.channels.values())
-        ),
+        "bottleneck": _bottleneck(threads, paced or any(source.live for source in sources)),
     }
 
 
 def trace(stream: Stream) -> dict[str, Any]:
     """Chrome's trace format, which Perfetto opens."""
-    control = stream.pipeline.control
-    watches = [timed for watch in control.watches for timed in (watch, watch.device) if timed]
+    timings = stream.run.control.timings
+    watches = [timed for watch in timings.watches for timed in (watch, watch.device) if timed]
     return {
-        "traceEvents": [event for n, w in enumerate(watches, 1) for event in _events(w, n, control.started)]
+        "traceEvents": [event for n, w in enumerate(watches, 1) for event in _events(w, n, timings.started)]
     }
 
 

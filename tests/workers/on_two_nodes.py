@@ -16,7 +16,7 @@ import psutil
 from harness.mosquitto import Mosquitto
 from harness.support import RTYOLO, free_port, wait_for
 from harness.toy import block, frames_of, lines_of, overlap, scene, write_clip, write_model
-from tests.cluster.nodes import Nodes
+from tests.workers.nodes import Nodes
 
 SITE = """
 model = "toy.onnx"
@@ -160,7 +160,6 @@ def test_what_a_cluster_cannot_do_is_refused_in_one_line(command, toy, clip, tmp
     for arguments, message in [
         ((clip, "--ray", nobody), f"can't join Ray at {nobody}: Connection refused."),
         ((clip, "--ray", "ray://head:10001"), "is not auto, or the head's address"),
-        ((clip, "--workers", 2), "--workers: it counts Ray's workers"),
         ((clip, "--ray", nobody, "--precision", "int8"), "has not been calibrated"),
         ((0, "--ray", nobody), "but webcam0 belongs to this machine."),
         ((tmp_path, "--ray", nobody), "holds pictures."),

@@ -1,4 +1,4 @@
-"""The flags that move a run onto a Ray cluster. They are not in the config file, so one file serves both."""
+"""Where a run's pipelines live."""
 
 import re
 from dataclasses import dataclass
@@ -18,13 +18,20 @@ def _address(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClusterOptions(Options):
-    """Several machines"""
+class WorkerOptions(Options):
+    """Workers"""
 
-    ray: str | None = option(None, _address, "ADDRESS", "Run on the Ray cluster at HOST:PORT, or auto.")
     workers: int | None = option(
         None,
         values.number(1, 1000, whole=True),
         "N",
-        "How many Ray workers. Default: one for each GPU, or with no GPU for each machine.",
+        "Processes on this machine, or actors with --ray. Default: as many as the sources need.",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RayOptions(Options):
+    """Several machines"""
+
+    # Not in the config file, so that one file serves with Ray and without.
+    ray: str | None = option(None, _address, "ADDRESS", "Run on the Ray cluster at HOST:PORT, or auto.")

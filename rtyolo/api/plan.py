@@ -1,0 +1,153 @@
+"""From what a caller asks for to checked tasks, detectors and workers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rtyolo.detect.detector import Detector
+from rtyolo.errors import OptionError, UsageError
+from rtyolo.outputs.targets import plan_targets
+from rtyolo.pipeline.pipeline import Pipeline
+from rtyolo.pipeline.protocol import CallerStep, Task, Worker
+from rtyolo.pipeline.steps import Steps
+from rtyolo.settings.group import check_keys
+from rtyolo.settings.model import DetectorOptions
+from rtyolo.settings.options import GROUPS
+from rtyolo.settings.watching import RunOptions
+from rtyolo.settings.workers import WorkerOptions
+from rtyolo.sources.source import Input, Source, resolve, unique
+from rtyolo.system.cores import cores
+from rtyolo.workers.plan import for_ray, local_workers, ray_workers, why_local, worker_count
+from rtyolo.workers.run import Run
+
+if TYPE_CHECKING:
+    from rtyolo.outputs.jsonl import JsonLines
+
+Where = str | int | os.PathLike[str] | Source | Iterable[Any]
+
+
+class Plan:
+    def __init__(
+        self,
+        sources: Sequence[Where],
+        options: dict[str, Any],
+        detector: Detector | None,
+        steps: Sequence[CallerStep],
+        iterable: bool,
+        ray: str | None,
+    ) -> None:
+        check_keys(options, [key for group in GROUPS for key in group.keys()])  # noqa: SIM118
+        options = {key: value for key, value in options.items() if value is not None}
+        if detector and (clash := set(options) & set(DetectorOptions.keys())):
+            raise UsageError(f"{min(clash)} is settled by the detector that was given.")
+        self._steps = tuple(steps) if isinstance(steps, Iterable) else (steps,)
+        if not all(map(callable, self._steps)):
+            raise UsageError("steps takes a list of functions.")
+        self.watching, self._model = RunOptions.pick(options), DetectorOptions.pick(options)
+        self._count, self._ray, self._iterable = WorkerOptions.pick(options).workers, ray, iterable
+        self._defaults = {**vars(detector.box_options), **options} if detector else options
+        self._owns_detectors, self._workers = not detector, list[Worker]()
+        self._files: dict[str, JsonLines] = {}
+        self.open_ended = iterable and not sources
+        """Its sources are yet to be added."""
+        self.tasks: dict[str, Task] = {}
+        tasks = self._tasks([] if self.open_ended else resolve(list(map(_source, sources)), self._defaults))
+        # With Ray, the detector here only reads the model.
+        model = replace(self._model, device="cpu") if ray else self._model
+        self.detectors = [detector] if detector else _detectors(model, len(tasks) or None)
+        if detector and (self._count or 1) > 1:
+            raise OptionError("workers", "the detector that was given belongs to this process.")
+        self._accept(tasks)
+
+    def add(self, where: Where) -> list[Task]:
+        source = _source(where)
+        taken = {name.casefold() for name in self.tasks}
+        if source.name and source.name.casefold() in taken:
+            raise UsageError(f"two sources are named {source.name}.")
+        inputs = [replace(one, name=unique(one.name, taken)) for one in resolve([source], self._defaults)]
+        recorded = {task.targets.recording for task in self.tasks.values()}
+        for task in (tasks := self._tasks(inputs)):
+            if isinstance(path := task.targets.recording, Path) and path in recorded:
+                raise OptionError("record", f"with several sources it takes a folder, not {path.name}.")
+        self._accept(tasks)
+        return tasks
+
+    def remove(self, name: str) -> JsonLines | None:
+        """Gives a file of the source's own, which no other writes."""
+        task = self.tasks.pop(name)
+        file, typed = task.targets.jsonl, task.source.options.jsonl
+        shared = self._defaults.get("jsonl")
+        if not typed or (shared and _place(shared) == _place(typed)):
+            return None
+        if any(other.targets.jsonl is file for other in self.tasks.values()):
+            return None
+        return self._files.pop(_place(typed))
+
+    def start_workers(self, run: Run, afterwards: ExitStack) -> list[Worker]:
+        tasks, detectors = list(self.tasks.values()), self.detectors
+        if self._ray:
+            return ray_workers(self._ray, self._count, tasks, detectors[0], self._model, run, afterwards)
+        stays = not self._owns_detectors or self.watching.show or run.control.timings.detailed
+        gpus = [detector.gpu for detector in detectors if detector.gpu is not None]
+        count = self._count or (1 if stays else worker_count(tasks, gpus, cores()))
+        count = count if self.open_ended else min(count, max(len(tasks), 1))
+        self._count, self._workers = count, local_workers(count, tasks, detectors, self._model, run)
+        return self._workers
+
+    def close_detectors(self) -> None:
+        busy = any(isinstance(worker, Pipeline) and worker.detecting for worker in self._workers)
+        for detector in self.detectors if self._owns_detectors and not busy else ():
+            detector.close()
+
+    def _tasks(self, inputs: Sequence[Input]) -> list[Task]:
+        """A JSON Lines file that the run already has is shared, not claimed again."""
+        places = [source.options.jsonl and _place(source.options.jsonl) for source in inputs]
+        unclaimed = [
+            replace(source, options=replace(source.options, jsonl=None)) if place in self._files else source
+            for source, place in zip(inputs, places, strict=True)
+        ]
+        read = [Path(file) for file in (self._model.model, self._model.names) if isinstance(file, str | Path)]
+        read += [path for task in self.tasks.values() for path in task.source.paths]
+        tasks = []
+        for source, place, targets in zip(
+            inputs, places, plan_targets(unclaimed, self.watching, read), strict=True
+        ):
+            if place in self._files:
+                targets = replace(targets, jsonl=self._files[place], paced=bool(targets.publish))
+            with_lines = bool(targets.jsonl or (self.watching.mqtt and not self.watching.mqtt_events_only))
+            tasks.append(Task(source, targets, with_lines, self._iterable, self._steps))
+        return list(map(for_ray, tasks)) if self._ray else tasks
+
+    def _accept(self, tasks: Sequence[Task]) -> None:
+        """The checks that need the model, such as of its classes, and then the tasks are the run's."""
+        for options in {id(task.source.options): task.source.options for task in tasks}.values():
+            Steps(options, self.detectors[0])
+        if (self._count or 1) > 1 and (why := next(filter(None, map(why_local, tasks)), None)):
+            raise OptionError("workers", f"{why}, so there can be only one.")
+        for task in tasks:
+            self.tasks[task.source.name] = task
+            if task.targets.jsonl:
+                self._files[_place(task.source.options.jsonl or "")] = task.targets.jsonl
+
+
+def _source(where: Where) -> Source:
+    return where if isinstance(where, Source) else Source(where)
+
+
+def _place(typed: str | os.PathLike[str]) -> str:
+    return "-" if typed == "-" else os.path.realpath(os.path.expanduser(typed))
+
+
+def _detectors(options: DetectorOptions, most: int | None) -> list[Detector]:
+    """One for each device named, over one copy of the model."""
+    devices = options.device.split(",")[:most]
+    common: dict[str, Any] = {
+        key: value for key, value in vars(options).items() if key not in ("model", "device")
+    }
+    first = Detector(options.model, device=devices[0], **common)
+    return [first, *(Detector(first.model, device=one, **common) for one in devices[1:])]

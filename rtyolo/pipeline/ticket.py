@@ -1,0 +1,40 @@
+"""One frame on its way through the pipeline."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from rtyolo.detections import Detections
+from rtyolo.picture import Picture
+from rtyolo.results import Moment, Result
+
+
+class State(Enum):
+    WAITING = auto()
+    """For the detector."""
+    DETECTED = auto()
+    """And waiting for its steps, or in them."""
+    DONE = auto()
+    SKIPPED = auto()
+    """Passed over for a newer frame, or by `detect_fps`."""
+    ABANDONED = auto()
+    """The source was stopped before its turn."""
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    moment: Moment
+    picture: Picture
+    arrived: float
+    lasts: float
+    connection: int
+    """Boxes are never carried from one connection to the next."""
+    state: State = State.WAITING
+    detections: Detections = field(init=False, repr=False)
+    """Set once DETECTED: all that the detector gave."""
+    result: Result = field(init=False, repr=False)
+    """Set once DONE."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether its state is final."""
+        return self.state is not State.WAITING and self.state is not State.DETECTED

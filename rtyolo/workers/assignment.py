@@ -1,0 +1,98 @@
+"""One source as its run sees it: one series of lines and one status, however often its worker is lost."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rtyolo.outputs.sinks import Sink
+from rtyolo.pipeline.protocol import Task, Worker
+from rtyolo.results import Event, JsonLine
+from rtyolo.status import Preview, SourceStatus
+
+FRAME_EVENTS = frozenset({"crossing", "occupancy", "enter", "exit"})
+"""These follow from the frames alone, so reading a video again gives them again, in the same places."""
+
+
+class Assignment:
+    """A camera goes on from where it was. A video starts again, and what was already given is passed over."""
+
+    def __init__(self, task: Task, sinks: Sequence[Sink]) -> None:
+        self.name, self.sinks, self._task = task.source.name, sinks, task
+        self.worker: Worker | None = None
+        self.interruptions = 0
+        self.over = self.removed = False
+        self.last_preview: Preview | None = None
+        self.dropped: Counter[str] = Counter()
+        """By the run's own sinks. The worker counts what its outputs drop."""
+        self.dropping: tuple[str, ...] = ()
+        self._status = SourceStatus(self.name, task.source.reader.live)
+        self._lost_at = 0.0
+        self._given = self._reached = 0
+        self._last_found = -1
+
+    @property
+    def waits_its_turn(self) -> bool:
+        """Cameras, and files that play at their own speed, all start at once."""
+        return not (self._status.live or self._task.targets.paced)
+
+    def status(self) -> SourceStatus:
+        status = (worker := self.worker) and worker.status(self.name)
+        if status and not self.over:
+            self._status = status
+        status = self._status
+        return replace(
+            status, dropped=dict(Counter(status.dropped) + self.dropped.copy()), dropping=self.dropping
+        )
+
+    def task(self) -> Task:
+        """What is left to do. After an interruption that goes into new files, and replaces none."""
+        source, targets, status = self._task.source, self._task.targets, self._status
+        if not self.interruptions:
+            return self._task
+        source = replace(source, options=replace(source.options, overwrite=False))
+        if isinstance(path := targets.recording, Path):
+            stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            targets = replace(targets, recording=path.with_stem(f"{path.stem}.{stamp}"))
+        earlier = None
+        if status.live:
+            silence = time.monotonic() - self._lost_at if status.frames else 0
+            earlier = replace(status, time=status.time + silence, dropped=dict(status.dropped), stopped=False)
+        return replace(self._task, source=source, targets=targets, earlier=earlier)
+
+    def give(self, line: JsonLine) -> None:
+        if not line.live and (not line.event or line.event.event in FRAME_EVENTS):
+            self._reached += 1
+            if self._reached <= self._given:
+                return
+            self._given = self._reached
+        for sink in self.sinks:
+            sink.put(line)
+
+    def wants(self, frame: int) -> bool:
+        """Whether the caller has yet to be given this frame's result."""
+        new, self._last_found = frame > self._last_found, max(frame, self._last_found)
+        return new and not self.removed
+
+    def announce(self, kind: str, **details: object) -> None:
+        """An event of the run's own, at the source's latest frame."""
+        status = self._status
+        utc = time.time() if status.live else None
+        event = Event(self.name, max(status.frames - 1, 0), status.time, utc, kind, details)
+        self.give(JsonLine.of(event, self.name, status.live))
+
+    def interrupt(self, status: SourceStatus) -> None:
+        """Its worker is lost."""
+        self.interruptions, self._reached = self.interruptions + 1, 0
+        self._lost_at = time.monotonic() - (status.frame_age_seconds or 0)
+        reason = "its worker was lost"
+        state = "reconnecting" if status.live and status.frames else "connecting"
+        self._status = replace(status, state=state, fps=0, problem=reason)  # type: ignore[arg-type]
+        if status.live and status.state == "running":
+            self.announce("disconnected", reason=reason)
+
+    def end(self, status: SourceStatus) -> None:
+        self.over, self.worker, self._status = True, None, status

@@ -1,0 +1,123 @@
+"""How many workers a run gets, and where they live."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from rtyolo.cuda import probe
+from rtyolo.detect.detector import Detector
+from rtyolo.errors import DeviceError, OptionError
+from rtyolo.models.precision import with_precision
+from rtyolo.pipeline.pipeline import Pipeline
+from rtyolo.pipeline.protocol import Task, Worker
+from rtyolo.settings.model import DetectorOptions
+from rtyolo.sources.camera import Camera
+from rtyolo.sources.network import NetworkCamera
+from rtyolo.sources.video import VideoFile
+from rtyolo.workers.host import Setup
+from rtyolo.workers.process import ProcessLink
+from rtyolo.workers.remote import RemoteWorker
+from rtyolo.workers.run import Run
+
+# On a GPU, Python's lock is the limit. These are how many 1080p30 cameras one process is given.
+_PAINTED, _WITH_LINES, _BOXES_ONLY = 6, 16, 48
+_FILES, _MOST_FILES = 4, 24
+"""Read at once by each process, and by all that share a GPU: enough to fill seven decoders."""
+_CORES_FOR_EACH = {"gpu": 2, "cpu": 8}
+_WORKER_BYTES, _SOURCE_BYTES = 1e9, 60e6
+"""Of GPU memory, with room for an engine."""
+
+
+def worker_count(tasks: Sequence[Task], gpus: Sequence[int], cores: int) -> int:
+    """For when none was asked for. On the CPU, one process can already keep eight cores busy."""
+    if any(task.with_results or why_local(task) for task in tasks):
+        return 1
+    most = min(len(tasks), cores // _CORES_FOR_EACH["gpu" if gpus else "cpu"])
+    if not gpus or most < 2:
+        return max(most, 1)
+    cameras = [task for task in tasks if task.source.reader.live]
+    files = min(len(tasks) - len(cameras), _MOST_FILES * len(gpus))
+    load = sum(1 / _cameras_for_each(task) for task in cameras) + files / _FILES
+    free = [probe.free_memory(gpu) for gpu in gpus]
+    if None not in free:
+        spare = min(filter(None, free), default=0) * len(gpus) - (len(cameras) + files) * _SOURCE_BYTES
+        most = min(most, int(spare / _WORKER_BYTES))
+    return max(min(math.ceil(load - 1e-9), most), 1)
+
+
+def _cameras_for_each(task: Task) -> int:
+    options = task.source.options
+    if task.targets.video and not options.untouched:
+        return _PAINTED
+    busy = task.with_lines or task.targets.video or options.track or options.lines or options.zones
+    return _WITH_LINES if busy else _BOXES_ONLY
+
+
+def why_local(task: Task) -> str | None:
+    """Why a source can't go to another process."""
+    source = task.source
+    if task.steps:
+        return "steps run in the caller's process"
+    # A pipe, or /dev/stdin, is another thing in another process.
+    files = any(path.is_file() and not re.match("/dev/(fd|std)", str(path)) for path in source.paths)
+    return None if files or isinstance(source.reader, Camera) else f"{source.name} belongs to this process"
+
+
+def local_workers(
+    count: int, tasks: Sequence[Task], detectors: Sequence[Detector], options: DetectorOptions, run: Run
+) -> list[Worker]:
+    """A pipeline in this process, or several in processes of their own."""
+    if count == 1:
+        return [Pipeline(detectors, _cameras(tasks, 1), len(tasks) == 1, run, run.control)]
+    devices = ["cpu" if detector.gpu is None else f"cuda:{detector.gpu}" for detector in detectors]
+    setup = _setup(tasks, count, detectors[0], options)
+    shares = (devices[number % len(devices) :: count] for number in range(count))
+    links = (ProcessLink(number, replace(setup, devices=own)) for number, own in enumerate(shares, 1))
+    return [RemoteWorker(link, run, run.control) for link in links]
+
+
+def ray_workers(
+    address: str,
+    count: int | None,
+    tasks: Sequence[Task],
+    detector: Detector,
+    options: DetectorOptions,
+    run: Run,
+    afterwards: ExitStack,
+) -> list[Worker]:
+    """By default one for each GPU, or with no GPU for each machine."""
+    from rtyolo.workers.ray_link import RayLink, joined
+
+    calibrated = with_precision(detector.model, "int8") if options.precision == "int8" else None
+    machines, gpus = afterwards.enter_context(joined(address))
+    gpu = options.device.startswith("cuda") or (options.device == "auto" and gpus > 0)
+    if not (count := min(count or (gpus if gpu else machines), len(tasks))):
+        raise DeviceError(f"the Ray cluster has no {'GPU' if gpu else 'CPU'} to give.")
+    setup = replace(_setup(tasks, count, detector, options), devices=["cuda" if gpu else "cpu"])
+    return [RemoteWorker(RayLink(n + 1, setup, calibrated), run, run.control) for n in range(count)]
+
+
+def for_ray(task: Task) -> Task:
+    """With paths that don't depend on a worker's own folder."""
+    source = task.source
+    if isinstance(source.reader, VideoFile) and source.reader.path.is_file():
+        source.reader.path = source.reader.path.absolute()
+    elif not isinstance(source.reader, NetworkCamera):
+        what = "holds pictures. Try FOLDER/*.mp4" if source.is_still else "belongs to this machine"
+        raise OptionError("ray", f"it takes network cameras and video files, but {source.name} {what}.")
+    return replace(task, targets=task.targets.absolute())
+
+
+def _setup(tasks: Sequence[Task], count: int, detector: Detector, options: DetectorOptions) -> Setup:
+    read = ("model", "device", "names", "family")  # The model, once read, holds these.
+    rest: dict[str, Any] = {key: value for key, value in vars(options).items() if key not in read}
+    return Setup(detector.model, (), rest, _cameras(tasks, count), len(tasks) == 1)
+
+
+def _cameras(tasks: Sequence[Task], workers: int) -> int | None:
+    return -(-len(tasks) // workers) if tasks and all(task.source.reader.live for task in tasks) else None

@@ -1,0 +1,122 @@
+"""A host in a child process: both ends of the pipe to it.
+
+It isn't started by `multiprocessing`, which would run the caller's script again.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from rtyolo.errors import DeviceError
+from rtyolo.pipeline.protocol import Task
+from rtyolo.system.control import Grace
+from rtyolo.workers.host import Host, Setup, portable
+from rtyolo.workers.remote import WorkerLost
+
+_MOST_FAILED_STARTS = 3
+
+
+class ProcessLink:
+    """Everything goes by the pipe, so no password is on a command line."""
+
+    def __init__(self, number: int, setup: Setup) -> None:
+        self._number, self._setup = number, setup
+        self._lock = threading.Lock()
+        self._pipe: Connection | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._hung = False
+        self._failed_starts = 0
+
+    def __str__(self) -> str:
+        return f"worker {self._number}"
+
+    def open(self, unwanted: Callable[[], bool]) -> int:
+        ours, theirs = Pipe()
+        threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**threads, **os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
+            )
+        try:
+            files_at_once: int = self._ask(ours, self._setup, lambda _: unwanted())[2]
+        except WorkerLost:
+            ours.close()
+            self._failed_starts += 1
+            if self._failed_starts >= _MOST_FAILED_STARTS and not unwanted():
+                raise DeviceError(f"{self} dies as it starts. Try --workers 1.") from None
+            raise
+        self._pipe, self._failed_starts, self._hung = ours, 0, False
+        return files_at_once
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            if self._pipe is None or self._hung:
+                raise WorkerLost
+            return self._ask(self._pipe, (method, arguments), lambda waited: waited > Grace.SILENT)
+
+    def carry(self, task: Task) -> Task:
+        return task
+
+    def close(self) -> None:
+        with self._lock:
+            pipe, self._pipe = self._pipe, None
+        if pipe:
+            pipe.close()
+        if self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(Grace.RECORDINGS if pipe and not self._hung else 0)
+            self._process.kill()
+            self._process.wait()
+
+    def _ask(self, pipe: Connection, question: object, give_up: Callable[[float], bool]) -> Any:
+        waited = 0.0
+        try:
+            pipe.send(question)
+            while not pipe.poll(0.1):  # Counted in steps, so that our own suspension isn't its silence.
+                if give_up(waited := waited + 0.1):
+                    self._hung = True
+                    raise WorkerLost
+            answer = pipe.recv()
+        except (EOFError, OSError):
+            raise WorkerLost from None
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+
+def _serve(pipe: Connection) -> None:
+    """Until the pipe closes, which it also does when the parent is killed."""
+    host = Host(pipe.recv())
+    method, arguments = "open", ()
+    try:
+        while True:
+            try:
+                answer = getattr(host, method)(*arguments)
+            except Exception as error:
+                answer = portable(error)
+            pipe.send(answer)
+            method, arguments = pipe.recv()
+    finally:
+        host.close()
+
+
+if __name__ == "__main__":
+    # A service manager signals every process at once. It is the run that decides when a worker ends.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: None)
+    with suppress(EOFError, OSError):
+        _serve(Connection(int(sys.argv[1])))
+    os._exit(0)  # A reader may be hung on its camera.
