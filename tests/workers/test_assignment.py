@@ -1,95 +1,80 @@
-"""What a source's records and status look like across lost workers. No Ray is needed for that."""
+"""What a source's lines and status look like across lost workers."""
 
 import pytest
 
-from harness.support import wait_for
-from rtyolo.cluster.feed import Feed
 from rtyolo.outputs.targets import plan_targets
-from rtyolo.pipeline.outlet import Outlet
+from rtyolo.pipeline.protocol import Task
 from rtyolo.regions import LineCount, Tally
+from rtyolo.results import Event, JsonLine
 from rtyolo.settings.watching import RunOptions
 from rtyolo.sources.source import Source, resolve
 from rtyolo.status import SourceStatus
-from rtyolo.system.control import Control
+from rtyolo.workers.assignment import Assignment
+from rtyolo.workers.drops import LATELY_SECONDS, DropWatch
 
 
 class Kept(list):
-    name = "kept"
-    write = list.append
-
-    def close(self):
-        pass
+    put = list.append
 
 
-@pytest.fixture
-def feed():
+def assigned(where, name="door", **options):
+    [source] = inputs = resolve([Source(where, name, **options)], {})
+    [targets] = plan_targets(inputs, RunOptions())
     kept = Kept()
-    outlet = Outlet(kept, Control(False))
-
-    def make(where, **options):
-        [source] = inputs = resolve([Source(where, "door", **options)], {})
-        [targets] = plan_targets(inputs, RunOptions())
-        return Feed(source, targets, [outlet], SourceStatus("door", source.reader.live)), kept
-
-    yield make
-    outlet.close()
+    return Assignment(Task(source, targets), [kept]), kept
 
 
 def result(frame):
-    return {"source": "door", "frame": frame, "time": frame / 10, "detections": [{"track_id": 1}]}
+    return JsonLine("door", False, frame, frame / 10, b"{}", None)
 
 
-def crossing(frame):
-    return {"source": "door", "frame": frame, "time": frame / 10, "event": "crossing", "track_id": 1}
+def event(frame, kind="crossing"):
+    return JsonLine.of(Event("door", frame, frame / 10, None, kind, {}), "door", False)
 
 
 @pytest.mark.parametrize("cut", range(7))
-def test_a_video_gives_each_line_once_wherever_its_worker_is_lost(feed, clip, cut):
-    video, kept = feed(clip)
-    lines = [result(0), result(1), crossing(1), crossing(1), result(2), crossing(2)]
+def test_a_video_gives_each_line_once_wherever_its_worker_is_lost(clip, cut):
+    video, kept = assigned(clip)
+    lines = [result(0), result(1), event(1), event(1), result(2), event(2)]
     for attempt in lines[:cut], lines[:1]:
         for line in attempt:
-            video.take(line)
-        video.interrupt()
-    for line in [*lines, result(3)]:
-        video.take(line)
-    wait_for(lambda: result(3) in kept)
+            video.give(line)
+        video.interrupt(SourceStatus("door", False, "running"))
+    for line in [segment := event(0, "segment"), *lines, result(3)]:
+        video.give(line)
+    kept.remove(segment)  # It is a new file.
     assert kept == [*lines, result(3)]
+    assert video.task().earlier is None
 
 
-def test_a_video_is_not_over_until_its_last_lines_have_come(feed, clip):
-    video, _ = feed(clip)
-    for done in False, True:
-        video.update(SourceStatus("door", False, "finished"), "node", done)
-        assert video.over == done
+def test_a_camera_goes_on_from_where_it_was():
+    camera, kept = assigned("rtsp://127.0.0.1/cam")
+    assert camera.task().earlier is None
+    tally = Tally({"gate": LineCount("gate", (), {"in": {"person": 1}, "out": {}})}, {})
+    last = SourceStatus("door", True, "running", frames=30, time=2.9, frame_age_seconds=5, tally=tally)
+    camera.interrupt(last)
+    assert camera.status().state == "reconnecting"
+    assert [(line.event.event, line.frame, line.time) for line in kept] == [("disconnected", 29, 2.9)]
+    earlier = camera.task().earlier
+    assert (earlier.frames, earlier.tally) == (30, tally) and 7.9 <= earlier.time < 60
 
 
-def test_a_camera_goes_on_from_where_it_was_in_a_new_file(feed, tmp_path):
-    path = tmp_path / "door.mp4"
-    camera, kept = feed("rtsp://127.0.0.1/cam", record=path, overwrite=True, duration=600, max_frames=100)
-    assert camera.plan()[1].recording == path
-
-    def shift():
-        tally = Tally({"gate": LineCount("gate", (), {"in": {"person": 1}, "out": {}})}, {})
-        camera.update(
-            SourceStatus("door", True, "running", frames=30, detected=2, tally=tally), "node", False
-        )
-        for line in result(0), result(29), crossing(29):
-            camera.take(line)
-
-    shift()
-    camera.interrupt()
-    assert camera.status.state == "reconnecting"
-    source, targets = camera.plan()
-    assert targets.recording != path and targets.recording.parent == tmp_path and not source.options.overwrite
-    assert source.options.max_frames == 70 and 500 < source.options.duration <= 597.1
-    shift()
-
-    wait_for(lambda: len(kept) == 7)
-    assert [line["frame"] for line in kept] == [0, 29, 29, 29, 30, 59, 59]
-    assert kept[3]["event"] == "disconnected"
-    assert [line["time"] for line in kept] == sorted(line["time"] for line in kept)
-    assert (kept[2]["track_id"], kept[4]["detections"][0]["track_id"], kept[6]["track_id"]) == (1, 2, 2)
-    status = camera.status
-    assert (status.frames, status.detected, status.reconnects) == (60, 4, 1)
-    assert status.tally.lines["gate"].crossings == {"in": {"person": 2}, "out": {}}
+def test_a_spell_of_losses_is_one_event_for_each_source_and_one_message(caplog):
+    cameras, watch = [assigned("rtsp://127.0.0.1/cam", name) for name in "ab"], DropWatch()
+    assignments = [camera for camera, _ in cameras]
+    for now in 0, 1, 2:
+        for camera in assignments:
+            camera.dropped.update(record=3, caller=1)
+        watch.look(assignments, now)
+    for camera, kept in cameras:
+        assert [(line.event.event, line.event.details) for line in kept] == [
+            ("dropping", {"output": "record", "count": 3})
+        ]
+        assert camera.status().dropping == ("record",)
+    [message] = caplog.messages
+    assert "the encoder can't keep up" in message and "--draw none" in message
+    watch.look(assignments, 2 + LATELY_SECONDS)
+    assert assignments[0].status().dropping == ()
+    assignments[0].dropped["record"] += 1
+    watch.look(assignments, 3 + LATELY_SECONDS)
+    assert (len(cameras[0][1]), len(cameras[1][1]), len(caplog.messages)) == (2, 1, 2)

@@ -1,18 +1,23 @@
 import os
-import threading
 
 import pytest
 
-from rtyolo.cluster.worker import Forgotten, Worker
+from rtyolo.models.load import load_model
+from rtyolo.workers.host import Orders, Setup
+from rtyolo.workers.ray_actor import Forgotten, RayHost
 
 
-def test_a_worker_whose_node_has_gone_counts_as_lost_and_not_as_finished(monkeypatch):
-    monkeypatch.setattr(threading.Thread, "start", lambda _: None)  # That thread would end this process.
+def test_a_worker_whose_node_has_gone_counts_as_lost_and_not_as_finished(toy, monkeypatch):
+    monkeypatch.setattr(RayHost, "_end_with_node", lambda _: None)  # It would end this process.
     monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
-    worker = Worker(recipe=None)
-    worker.open("cameras")
-    assert not worker.report("cameras", stop=False).done
+    host, orders = RayHost(Setup(load_model(toy), ["cpu"], {}, 1, True), None), Orders([], False, False)
+    for path in host.lacks({}):
+        host.receive(path, b"")
+        host.receive(path, path.read_bytes())
+    host.open()
+    assert not host.exchange(True, orders).messages
     monkeypatch.setattr(os, "getppid", lambda: -1)
-    for call in lambda: worker.report("cameras", stop=False), lambda: worker.open("cameras"):
+    for call in lambda: host.exchange(True, orders), host.open:
         with pytest.raises(Forgotten):
             call()
+    host.close()
