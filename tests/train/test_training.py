@@ -1,5 +1,6 @@
 import json
 import shutil
+import zlib
 
 import cv2
 import numpy as np
@@ -183,3 +184,10 @@ def test_a_checkpoint_that_has_roboflows_heading_as_a_class_resumes(tmp_path):
     assert resumed.dataset.examples[0].class_ids.tolist() == [1, 2]
     with pytest.raises(UsageError, match="the classes blocks, red, blue, not red, green"):
         Training(dataset.with_classes(("red", "green")), recipe, tmp_path / "a", resume=True)
+
+
+@pytest.mark.parametrize(("backbone", "checksum"), [("mobilenetv3", 419485918), ("mobilenetv2", 826423284)])
+def test_the_weights_keep_the_names_shapes_and_order_of_saved_checkpoints(backbone, checksum):
+    """The checksums are those of the first release. If one must change, checkpoints need a migration."""
+    weights = Network(backbone, 2, pretrained=False).state_dict()
+    assert zlib.crc32(str([(key, list(own.shape)) for key, own in weights.items()]).encode()) == checksum
