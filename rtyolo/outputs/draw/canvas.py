@@ -31,7 +31,7 @@ from rtyolo.picture import Picture, PixelFormat, Pixels
 
 def paint(picture: Picture, shapes: Sequence[Shape]) -> Picture:
     """An upright copy on the host, in BGR or I420."""
-    canvas = _Canvas(picture)
+    canvas = _Canvas(picture, shapes)
     for shape in shapes:
         _METHODS[type(shape)](canvas, shape)
     layout = PixelFormat.BGR if picture.format is PixelFormat.BGR else PixelFormat.I420
@@ -39,8 +39,9 @@ def paint(picture: Picture, shapes: Sequence[Shape]) -> Picture:
 
 
 class _Canvas:
-    def __init__(self, picture: Picture) -> None:
-        self._size = picture.size
+    def __init__(self, picture: Picture, shapes: Sequence[Shape]) -> None:
+        self._size, self._shapes = picture.size, shapes
+        self._mosaics: dict[int, tuple[int, int, list[Pixels]]] = {}
         self._yuv = None if picture.format is PixelFormat.BGR else picture.colours
         self._frame = [picture.upright(plane) for plane in picture.host_planes()]
         self.planes = [plane.copy() for plane in self._frame]
@@ -78,19 +79,17 @@ class _Canvas:
             cv2.copyTo(np.full_like(part, ink), edge, part)
 
     def blur(self, shape: Blur) -> None:
-        left, top = shape.area[:2]
         inside = None if shape.stencil is None else self._inside(shape.stencil, shape.area)
-        for frame, (part, _, shift) in zip(self._frame, self._parts(shape.area, (0, 0, 0)), strict=True):
-            cell = shape.cell >> shift
-            ys, heights = _cells(top >> shift, part.shape[0], cell, frame.shape[0])
-            xs, widths = _cells(left >> shift, part.shape[1], cell, frame.shape[1])
-            samples = frame[ys[:, None], xs].reshape(len(heights), SAMPLES, len(widths), SAMPLES, -1)
-            means = (samples.sum(axis=(1, 3)) // SAMPLES**2).astype(np.uint8)
-            mosaic = means.repeat(widths, 1).repeat(heights, 0).reshape(part.shape)
+        if shape.cell not in self._mosaics:
+            self._mosaics[shape.cell] = self._mosaic(shape.cell)
+        x, y, mosaics = self._mosaics[shape.cell]
+        for mosaic, (part, _, shift) in zip(mosaics, self._parts(shape.area, (0, 0, 0)), strict=True):
+            left, top = shape.area[0] - x >> shift, shape.area[1] - y >> shift
+            cells = mosaic[top : top + part.shape[0], left : left + part.shape[1]]
             if inside is None:
-                part[:] = mosaic
+                part[:] = cells
             else:
-                cv2.copyTo(mosaic, inside[:: 1 << shift, :: 1 << shift], part)
+                cv2.copyTo(cells, inside[:: 1 << shift, :: 1 << shift], part)
 
     def lines(self, shape: Lines) -> None:
         inks = np.array([levels(colour, self._yuv) for colour in shape.colours], np.uint16)
@@ -102,6 +101,24 @@ class _Canvas:
             else:
                 flat, ink = plane.reshape(-1), inks[:, index].take(places)
             flat[at] = _mix(flat.take(at, 0), ink, cover).astype(np.uint8)
+
+    def _mosaic(self, cell: int) -> tuple[int, int, list[Pixels]]:
+        """One for all the blurs with such cells, which overlap a lot: its left, its top and its planes."""
+        areas = [one.area for one in self._shapes if type(one) is Blur and one.cell == cell]
+        lefts, tops, rights, bottoms = zip(*areas, strict=True)
+        left, top = min(lefts) // cell, min(tops) // cell
+        columns, rows = -(-max(rights) // cell) - left, -(-max(bottoms) // cell) - top
+        planes = []
+        for frame, side in zip(self._frame, (cell, cell // 2, cell // 2), strict=False):
+            step = side // SAMPLES
+            for axis, (first, count) in enumerate(((top, rows), (left, columns))):
+                frame = frame.take(
+                    np.arange(count * SAMPLES) * step + first * side + step // 2, axis, mode="clip"
+                )
+            sums = cv2.boxFilter(frame, cv2.CV_16U, (SAMPLES, SAMPLES), anchor=(0, 0), normalize=False)
+            means = (sums[::SAMPLES, ::SAMPLES] // SAMPLES**2).astype(np.uint8)
+            planes.append(means.repeat(side, 1).repeat(side, 0))
+        return left * cell, top * cell, planes
 
     def _parts(self, area: Area, colour: Bgr) -> Iterator[tuple[Pixels, Any, int]]:
         """For each plane: what is in the area, the ink, and 1 if it is chroma."""
@@ -163,15 +180,6 @@ def _cross(reach: int) -> Pixels:
     cross = np.zeros((2 * reach + 1, 2 * reach + 1), np.uint8)
     cross[reach, ::reach] = cross[::reach, reach] = 1
     return cross
-
-
-@lru_cache(maxsize=4096)
-def _cells(start: int, length: int, cell: int, side: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Along one axis: the pixels that the cells are made from, and how much of each cell is painted."""
-    edges = np.arange(start // cell * cell, start + length + cell, cell)
-    step = cell // SAMPLES
-    samples = np.minimum(np.arange(edges[0] + step // 2, edges[-1], step), side - 1)
-    return samples, np.diff(np.clip(edges, start, start + length))
 
 
 @lru_cache(maxsize=16)

@@ -47,8 +47,9 @@ class Memory:
 
     def covers(self, found: Detections, time: float) -> tuple[Cover, ...]:
         ages = time - self._times
+        recent = (ages > 0) & (ages <= _HOLD_SECONDS)  # Still pictures all have the time 0.
         # A box that shrinks has lost a part of its object, such as the head.
-        lost = (ages >= 0) & (ages <= _HOLD_SECONDS) & ~_within(self._boxes, found.boxes, 2 * _MARGIN)
+        lost = recent & ~_within(self._boxes, found.boxes, 2 * _MARGIN)
         held = _grown(self._boxes[lost], _MARGIN + _SPEED / 2 * ages[lost, None])
         self._boxes = np.concatenate([found.boxes, self._boxes[lost]])
         self._times = np.concatenate([np.full(len(found), time), self._times[lost]])
