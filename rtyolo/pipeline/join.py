@@ -1,37 +1,120 @@
-"""Which boxes go on a frame."""
+"""Which boxes go on a frame, and what is blurred in it."""
 
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from time import perf_counter
+from typing import TYPE_CHECKING, TypeVar
 
+from rtyolo.look import USUAL_LOOK
 from rtyolo.outputs.draw.annotate import Scene
+from rtyolo.outputs.draw.covers import BETWEEN_SECONDS, Sighting, between
+from rtyolo.picture import Picture
 from rtyolo.pipeline.ordering import Ordering
 from rtyolo.pipeline.ticket import State, Ticket
+from rtyolo.status import SourceStatus
+
+if TYPE_CHECKING:
+    from rtyolo.outputs.draw.gpu import GpuPainter
+
+Item = TypeVar("Item")
 
 _WAIT_FOR_BOXES_SECONDS = 0.4
 """A camera's frame then goes on with the latest boxes, so that a slow detector costs no frames."""
+_MOST_HELD = 72
+"""Frames that wait for the next detection."""
 
 
 class Join:
-    def __init__(self, ordering: Ordering) -> None:
-        self._ordering = ordering
+    def __init__(self, ordering: Ordering, blurs: bool = False) -> None:
+        self._ordering, self._blurs = ordering, blurs
         self._carried: Ticket | None = None
+        self._held: deque[Ticket] = deque()
+        self._painter: GpuPainter | None = None
+
+    def in_turn(self, items: Iterable[Item], status: SourceStatus) -> Iterator[Item]:
+        """The same items, each when `scene` can be asked for it.
+
+        A blur needs the detections after a frame too, so frames are held back for those. The reader isn't
+        kept waiting meanwhile, or they would never come.
+        """
+        try:
+            yield from self._delayed(items, status) if self._blurs else items
+        finally:
+            self._held.clear()
+            self._carried = self._painter = None
 
     def scene(self, ticket: Ticket, live: bool) -> Scene | None:
         """Give it every frame, in order. None for a frame of a file that was stopped before its turn."""
-        patience = ticket.arrived + _WAIT_FOR_BOXES_SECONDS - perf_counter() if live else None
-        self._ordering.wait_until_settled(ticket, patience)
-        if not live and ticket.moment.frame >= self._ordering.first_abandoned:
+        self._wait(ticket, live)
+        if ticket.state is State.ABANDONED and not live:
             return None
-        moment, latest = ticket.moment, self._ordering.latest
+        moment, latest, painter = ticket.moment, self._ordering.latest, self._painter_for(ticket.picture)
         if ticket.state is State.DONE:
             self._carried = ticket
-        elif latest and latest.moment.frame <= moment.frame:
+            return Scene(ticket.picture, ticket.result, painter=painter)
+        if latest and latest.moment.frame <= moment.frame:
             self._carried = latest
-        carried = self._carried
-        if carried and (carried.connection, carried.picture.size) == (ticket.connection, ticket.picture.size):
-            return Scene(ticket.picture, carried.result, moment.time - carried.moment.time)
-        return Scene(ticket.picture, None, 0)
+        before = _comparable(self._carried, ticket)
+        result = before.result if before else None
+        look = result.look if result else USUAL_LOOK
+        if self._blurs:
+            sightings = (
+                Sighting(one.moment.time, one.result.look.covers) if one else None
+                for one in (before, _comparable(self._next_done(), ticket))
+            )
+            look = replace(look, covers=between(*sightings, moment.time, ticket.picture.size))
+        return Scene(ticket.picture, result, moment.time - (result or moment).time, look, painter)
 
     def latest(self) -> Scene | None:
         """The newest frame that has a result."""
         latest = self._ordering.latest
-        return Scene(latest.picture, latest.result, 0) if latest else None
+        return latest and Scene(latest.picture, latest.result, painter=self._painter_for(latest.picture))
+
+    def _delayed(self, items: Iterable[Item], status: SourceStatus) -> Iterator[Item]:
+        line: deque[Item] = deque()
+        for item in items:
+            line.append(item)
+            if isinstance(item, Ticket):
+                self._held.append(item)
+                self._wait(item, status.live)
+            while line and not (isinstance(line[0], Ticket) and self._must_hold()):
+                yield self._release(line)
+        while line:
+            yield self._release(line)
+
+    def _wait(self, ticket: Ticket, live: bool) -> None:
+        patience = ticket.arrived + _WAIT_FOR_BOXES_SECONDS - perf_counter() if live else None
+        self._ordering.wait_until_settled(ticket, patience)
+
+    def _must_hold(self) -> bool:
+        held = self._held
+        soon = held[-1].moment.time - held[0].moment.time <= BETWEEN_SECONDS
+        return soon and len(held) <= _MOST_HELD and not self._next_done()
+
+    def _release(self, line: deque[Item]) -> Item:
+        if isinstance(line[0], Ticket):
+            self._held.popleft()
+        return line.popleft()
+
+    def _next_done(self) -> Ticket | None:
+        return next((ticket for ticket in self._held if ticket.state is State.DONE), None)
+
+    def _painter_for(self, picture: Picture) -> GpuPainter | None:
+        if not picture.on_device:
+            return None
+        from rtyolo.cuda.frames import DevicePlane
+        from rtyolo.outputs.draw.gpu import GpuPainter
+
+        device, painter = DevicePlane.of(picture.planes[0]).device, self._painter
+        if not painter or painter.device != device:
+            painter = self._painter = GpuPainter(device)
+        return painter
+
+
+def _comparable(other: Ticket | None, ticket: Ticket) -> Ticket | None:
+    """Boxes mean nothing across a reconnection or a change of size."""
+    same = other and (other.connection, other.picture.size) == (ticket.connection, ticket.picture.size)
+    return other if same else None

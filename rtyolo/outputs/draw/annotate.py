@@ -87,7 +87,7 @@ class Scene:
         painter: GpuPainter | None = None,
     ) -> None:
         self._frame, self._result, self._seconds_later = picture, result, seconds_later
-        self._look, self._painter = look or getattr(result, "look", USUAL_LOOK), painter
+        self._look, self._painter = look or (result.look if result else USUAL_LOOK), painter
         self._picture: Picture | None = None
         self._on_card: Picture | None = None
         self._lock = threading.Lock()

@@ -1,7 +1,7 @@
 """The shapes of what was detected: masks, boxes, trails, skeletons and tags."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -33,8 +33,7 @@ def objects(
     rows = boxes.tolist()
     seen = [x2 >= 0 and y2 >= 0 and x1 <= width and y1 <= height for x1, y1, x2, y2 in rows]
     if not all(seen):
-        found, boxes = found[seen], boxes[seen]
-        rows = boxes.tolist()
+        found, boxes, rows = found[seen], boxes[seen], list(compress(rows, seen))
     if not rows:
         return [], []
     if found.track_ids is not None and parts & {"ids", "trails"}:
