@@ -73,12 +73,11 @@ def _build_engines(detector: Detector, gpu: int) -> None:
     """For one camera and for files; at the model's size and, where a run would fit it, for 16:9 video."""
     import numpy as np
 
-    from rtyolo.detect.device import split
     from rtyolo.detect.gpu.builder import build_engine
     from rtyolo.picture import Picture
 
     widescreen = detector.fitted_size(Picture((np.empty((1080, 1920, 3), np.uint8),)))
-    batches = [split(True, cameras).width for cameras in (1, None)] if detector.model.any_batch else [1]
+    batches = {detector.split(cameras).width for cameras in (1, None)} if detector.model.any_batch else {1}
     for size in dict.fromkeys([detector.size, widescreen]):
-        for batch in batches:
+        for batch in sorted(batches):
             print(build_engine(detector.model, size, detector.precision, gpu, batch))

@@ -36,6 +36,12 @@ class DevicePlane(NamedTuple):
         layout = {"shape": self.shape, "strides": self.strides, "typestr": "|u1"}
         return {"data": (self.address, False), "version": 3, **layout}
 
+    def cut(self, rows: slice, columns: slice) -> DevicePlane:
+        """A view of these, which must lie within it."""
+        address = self.address + rows.start * self.strides[0] + columns.start * self.strides[1]
+        shape = rows.stop - rows.start, columns.stop - columns.start, *self.shape[2:]
+        return DevicePlane(address, shape, self.strides, self.device, self.owner)
+
     def get(self) -> Pixels:
         """A copy on the host."""
         copy = np.empty(self.shape, np.uint8)

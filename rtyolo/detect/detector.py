@@ -12,7 +12,8 @@ from typing import Any, Self, overload
 from rtyolo.detect.backend import Job
 from rtyolo.detect.device import Split, choose_gpu, split
 from rtyolo.detect.given import Given, given_pictures, loaded
-from rtyolo.detect.pool import LanePool
+from rtyolo.detect.pool import LanePool, TiledPool
+from rtyolo.detect.tiles import Tiling
 from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError, OptionError
 from rtyolo.geometry import Letterbox, Placement, Size
@@ -39,6 +40,7 @@ class Detector:
         precision: Precision | None = None,
         size: str | int | tuple[int, int] | None = None,
         resize: str | None = None,
+        tiles: str | tuple[int, int] | None = None,
         names: str | Path | None = None,
         family: str | None = None,
         conf: float | None = None,
@@ -59,6 +61,7 @@ class Detector:
         self.can_fit = (
             bool(self.model.description.size_step) and not options.size and options.resize != "stretch"
         )
+        self._tiling = Tiling(options.tiles, self.size, self._placement) if options.tiles else None
         self._thresholds = self.thresholds(self.box_options)
         self._pools: dict[tuple[Size, Split], LanePool] = {}
         self._lock = threading.Lock()
@@ -100,21 +103,31 @@ class Detector:
 
     def fitted_size(self, picture: Picture) -> Size:
         """The smallest input that holds this picture at the usual scale, so no work goes on padding."""
+        if not self.can_fit:
+            return self.size
         step = self.model.description.size_step or 1
-        content = Letterbox.fit(picture.size, self.size, self._placement, picture.pixel_aspect).content
-        return Size(*(-(-side // step) * step for side in content)) if self.can_fit else self.size
+        views = [picture, *(self._tiling.tiles(picture) if self._tiling else [])]
+        fits = (Letterbox.fit(view.size, self.size, self._placement, view.pixel_aspect) for view in views)
+        return Size(
+            *(-(-max(sides) // step) * step for sides in zip(*(fit.content for fit in fits), strict=True))
+        )
 
     def job(self, picture: Picture, size: Size, thresholds: Thresholds) -> Job:
         return Job(
             picture, Letterbox.fit(picture.size, size, self._placement, picture.pixel_aspect), thresholds
         )
 
+    def split(self, cameras: int | None) -> Split:
+        """How the device is shared out when so many pictures can be waiting."""
+        return split(self.gpu is not None, cameras, self._tiling.usual_views if self._tiling else 1)
+
     def prepare(self, size: Size, cameras: int | None) -> LanePool:
         """Make the engine ready for one input size and one kind of load; see `split`."""
-        key = size, split(self.gpu is not None, cameras)
+        key = size, self.split(cameras)
         with self._lock:
             if key not in self._pools:
-                self._pools[key] = LanePool(self.model, size, self.precision, self.gpu, key[1])
+                how = self.model, size, self.precision, self.gpu, key[1]
+                self._pools[key] = TiledPool(*how, self._tiling) if self._tiling else LanePool(*how)
             return self._pools[key]
 
     def close(self) -> None:

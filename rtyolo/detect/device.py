@@ -12,6 +12,7 @@ log = logging.getLogger("rtyolo")
 _MOST_LANES = 8
 _MOST_THREADS = 8
 _LARGEST_BATCH = 8
+_MOST_VIEWS_AT_ONCE = 32
 
 
 class Split(NamedTuple):
@@ -36,11 +37,14 @@ def choose_gpu(device: str) -> int | None:
     return None
 
 
-def split(gpu: bool, cameras: int | None) -> Split:
+def split(gpu: bool, cameras: int | None, views: int = 1) -> Split:
     """`cameras` is how many pictures can be waiting at once, or None when there is always another.
+    With tiles, each picture has several `views`.
 
     On a CPU, several one-thread passes get through the most pictures; one wide pass answers soonest.
     """
+    if gpu and views > 1:
+        return Split(2, min(max(views, _LARGEST_BATCH), _MOST_VIEWS_AT_ONCE))
     if gpu:
         return Split(2, min(cameras or _LARGEST_BATCH, _LARGEST_BATCH))
     lanes = min(cameras or _MOST_LANES, _MOST_LANES, cores())

@@ -1,10 +1,13 @@
 """A backend whose lanes are lent to whichever thread has a batch."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from rtyolo.detect.backend import Backend, Job, Lane
 from rtyolo.detect.device import Split
+from rtyolo.detect.seams import merge
+from rtyolo.detect.tiles import Tiling
 from rtyolo.detections import Detections
 from rtyolo.errors import UsageError
 from rtyolo.geometry import Size
@@ -34,6 +37,43 @@ class LanePool:
         """Lets go of the lanes, since a finished run still holds its pool. Batches under way finish."""
         self._free = None
         self.backend.close()
+
+
+class TiledPool(LanePool):
+    """Takes each picture with its tiles, and gives one result for it."""
+
+    def __init__(
+        self, model: Model, size: Size, precision: Precision, gpu: int | None, split: Split, tiling: Tiling
+    ) -> None:
+        super().__init__(model, size, precision, gpu, split)
+        self._tiling = tiling
+
+    def detect(self, jobs: Sequence[Job], stopwatch: Stopwatch) -> list[Detections]:
+        views = [self._tiling.views(job) for job in jobs]
+        every = [job for own in views for _, job in own]
+        found: deque[Detections] = deque()
+        inner, step = Stopwatch(detailed=stopwatch.detailed), self.backend.max_batch
+        for start in range(0, len(every), step):
+            found += super().detect(every[start : start + step], inner)
+        _by_frame(inner, stopwatch.add, len(jobs), inner.started)
+        if inner.device:
+            _by_frame(inner.device, stopwatch.add_device, len(jobs), inner.started)
+        stopwatch.latest = inner.latest
+        results = []
+        for job, own in zip(jobs, views, strict=True):
+            windows, each = [window for window, _ in own], [found.popleft() for _ in own]
+            results.append(merge(windows, each, job.thresholds.max_det) if len(own) > 1 else each[0])
+        stopwatch.lap("tile merge", len(jobs))
+        return results
+
+
+def _by_frame(
+    watch: Stopwatch, add: Callable[[str, float, float, int], None], frames: int, start: float
+) -> None:
+    """Lanes count each tile as a frame. People want a stage's time for the whole of one."""
+    for stage, seconds in watch.seconds.items():
+        add(stage, start, seconds, frames)
+        start += seconds
 
 
 def _backend(model: Model, size: Size, precision: Precision, gpu: int | None, split: Split) -> Backend:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from rtyolo.errors import UsageError
 from rtyolo.settings import values
 from rtyolo.settings.group import Options, option
 
@@ -13,9 +15,21 @@ if TYPE_CHECKING:
     from rtyolo.geometry import Size
     from rtyolo.models.description import Model, Precision
 
+MOST_TILES = 16
+
 
 def _model(value: Any) -> Any:
     return value if hasattr(value, "description") else values.text(value)
+
+
+def _tiles(value: Any) -> Any:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    with suppress(UsageError):
+        # A bare number could be a count or a size in pixels.
+        if not str(value).strip().isdecimal() and max(grid := values.size(value)) <= MOST_TILES:
+            return grid
+    raise UsageError(f"{value!r} is not auto, or COLUMNSxROWS such as 3x2, with up to {MOST_TILES} of each.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,3 +52,6 @@ class DetectorOptions(Options):
     )
     size: Size | None = option(None, values.input_size, "WxH", "The network's input size.")
     resize: str = option("letterbox", values.choice("letterbox", "stretch"), "HOW", "letterbox or stretch.")
+    tiles: Size | Literal["auto"] | None = option(
+        None, _tiles, "GRID", "Also look in overlapping tiles, for small objects: COLUMNSxROWS or auto."
+    )

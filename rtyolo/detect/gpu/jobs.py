@@ -12,6 +12,7 @@ from rtyolo.colour import Colours, yuv_to_rgb
 from rtyolo.cuda.device import Mirror
 from rtyolo.cuda.frames import DevicePlane
 from rtyolo.detect.backend import Job
+from rtyolo.detect.tiles import Tile, cut
 from rtyolo.models.description import Description, Layout
 from rtyolo.picture import Picture, PixelFormat
 
@@ -43,22 +44,27 @@ class JobTable:
 
     def fill(self, jobs: Sequence[Job], batch: int) -> None:
         """Describe a batch, and start uploading its pictures. The last batch must have finished."""
+        reached: dict[Picture, Sequence[DevicePlane]] = {}  # A picture's tiles share one upload.
         for place, job in enumerate(jobs):
-            self._describe(place, job)
+            picture = job.picture
+            whole = picture.whole if isinstance(picture, Tile) else picture
+            if (planes := reached.get(whole)) is None:
+                planes = reached[whole] = self._planes(place, whole)
+            self._describe(place, job, cut(planes, picture.stored) if isinstance(picture, Tile) else planes)
         for place in range(len(jobs), batch):
             self._bytes[place * JOB.size : (place + 1) * JOB.size] = _IDLE
 
     def upload(self) -> None:
         self._table.upload(self._stream)
 
-    def _describe(self, place: int, job: Job) -> None:
+    def _describe(self, place: int, job: Job, planes: Sequence[DevicePlane]) -> None:
         picture, box, thresholds = job
         yuv = None if picture.format is PixelFormat.BGR else picture.colours
         suppress = thresholds.iou < 1 and self._description.layout is not Layout.FINAL
         JOB.pack_into(
             self._bytes,
             place * JOB.size,
-            *_channels(self._planes(place, picture), picture.turns),
+            *_channels([plane[:3] for plane in planes], picture.turns),
             _colour_matrix(yuv, self._description.channels),
             *box.offset,
             *box.content,
@@ -80,15 +86,15 @@ class JobTable:
             self._filters[place] = classes
         return self._flags_address + place * len(flags)
 
-    def _planes(self, place: int, picture: Picture) -> list[Plane]:
+    def _planes(self, place: int, picture: Picture) -> list[DevicePlane]:
         if not picture.on_device:
             return self._stage(place, picture.planes)
         planes = list(map(DevicePlane.of, picture.planes))
         if planes[0].device != self._device:  # Most pairs of GPUs can't read each other's memory.
             return self._stage(place, [plane.get() for plane in planes])
-        return [plane[:3] for plane in planes]
+        return planes
 
-    def _stage(self, place: int, planes: Sequence[Any]) -> list[Plane]:
+    def _stage(self, place: int, planes: Sequence[Any]) -> list[DevicePlane]:
         size = sum(plane.size for plane in planes)
         staging = self._staging[place]
         if staging is None or staging.device.size < size:
@@ -99,7 +105,8 @@ class JobTable:
             packed = np.ndarray(plane.shape, np.uint8, staging.host.bytes, start)
             np.copyto(packed, plane)
             staging.upload(self._stream, start, plane.size)  # It crosses the bus while the next is copied.
-            staged.append((staging.device.address + start, packed.shape, packed.strides))
+            address = staging.device.address + start
+            staged.append(DevicePlane(address, packed.shape, packed.strides, self._device, staging))
             start += plane.size
         return staged
 

@@ -11,6 +11,8 @@ import pytest
 
 pytest.importorskip("cupy")
 
+import cupy
+
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu.selftest import check_boxes, unmatched
 from rtyolo.detections import Detections
@@ -149,3 +151,18 @@ def test_photographs_give_the_reference_boxes(machine, shared, name):
         expected = Detections(boxes.reshape(-1, 4), scores, class_ids, found.names)
         assert not unmatched(expected, found, 4, 0.04), file
         assert not unmatched(_above(found, 0.29), expected, 4, 0.04), file
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_tiles_are_read_in_place_in_one_batch_with_the_whole_picture(machine, model, on_gpu):
+    from rtyolo.cuda.frames import DevicePlane
+
+    pixels = np.random.default_rng(0).integers(0, 256, (166, 250, 3), np.uint8)
+    detector = Detector(model, device="cuda", precision="fp32", tiles="3x3")
+    picture = Picture((DevicePlane.of(cupy.asarray(pixels)) if on_gpu else pixels,))
+    cupy.cuda.runtime.streamSynchronize(0)
+    detector(picture), detector(picture)
+    machine.counts.clear()
+    assert_as_on_the_cpu([detector(picture)], model, [pixels], tiles="3x3")
+    assert machine.counts.pop("bytes up", 0) == pixels.size * (not on_gpu)
+    assert machine.counts == {"graph launches": 1, "batches of 10": 1}
