@@ -40,10 +40,11 @@ def test_sources_of_different_sizes_share_batches_and_keep_their_own_boxes(
     sizes = {"wide": (320, 180), "tall": (120, 200), "square": (96, 96)}
     clips = [write_clip(tmp_path / f"{name}.mp4", 12, size=size, speed=2) for name, size in sizes.items()]
     expected = {
-        (each.source, each.frame): each.detections for each in results_of(*clips, model=toy, device="cpu")
+        (each.source, each.frame): each.detections
+        for each in results_of(*clips, model=toy, device="cpu", size=160)
     }
     batches, detect = [], GpuLane.detect
-    run = rtyolo.stream(*clips, model=toy, device="cuda", precision="fp32")
+    run = rtyolo.stream(*clips, model=toy, device="cuda", precision="fp32", size=160)
 
     def once_all_are_waiting(lane, jobs, stopwatch):
         wait_for(lambda: all(status.frames == 12 for status in run.status()))
@@ -149,5 +150,5 @@ def test_a_fatal_error_is_one_line_and_keeps_what_was_written(toy, long_clip, tm
 def test_a_closed_stream_that_is_kept_holds_no_gpu_memory(machine, toy, tmp_path):
     with rtyolo.stream(write_clip(tmp_path / "a.mp4", 2), model=toy, device="cuda") as results:
         assert len(list(results)) == 2 and machine.counts["allocations"]
-        wait_for(lambda: not any(t.is_alive() for each in results.pipeline.schedulers for t in each.threads))
+        wait_for(lambda: not results.run.workers[0].detecting)
     assert not machine.allocations
