@@ -61,17 +61,16 @@ class Join:
         result = before.result if before else None
         look = result.look if result else USUAL_LOOK
         if self._blurs:
-            sightings = (
-                Sighting(one.moment.time, one.result.look.covers) if one else None
-                for one in (before, _comparable(self._next_done(), ticket))
-            )
-            look = replace(look, covers=between(*sightings, moment.time, ticket.picture.size))
+            after = _comparable(self._next_done(), ticket)
+            covers = between(_sighting(before), _sighting(after), moment.time, ticket.picture.size)
+            look = replace(look, covers=covers)
         return Scene(ticket.picture, result, moment.time - (result or moment).time, look, painter)
 
     def latest(self) -> Scene | None:
         """The newest frame that has a result."""
-        latest = self._ordering.latest
-        return latest and Scene(latest.picture, latest.result, painter=self._painter_for(latest.picture))
+        if not (latest := self._ordering.latest):
+            return None
+        return Scene(latest.picture, latest.result, painter=self._painter_for(latest.picture))
 
     def _delayed(self, items: Iterable[Item], status: SourceStatus) -> Iterator[Item]:
         line: deque[Item] = deque()
@@ -118,3 +117,7 @@ def _comparable(other: Ticket | None, ticket: Ticket) -> Ticket | None:
     """Boxes mean nothing across a reconnection or a change of size."""
     same = other and (other.connection, other.picture.size) == (ticket.connection, ticket.picture.size)
     return other if same else None
+
+
+def _sighting(ticket: Ticket | None) -> Sighting | None:
+    return Sighting(ticket.moment.time, ticket.result.look.covers) if ticket else None

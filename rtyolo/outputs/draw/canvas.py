@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -27,6 +28,9 @@ from rtyolo.outputs.draw.shapes import (
     stencil_bytes,
 )
 from rtyolo.picture import Picture, PixelFormat, Pixels
+
+_traced: WeakKeyDictionary[Lines, list[tuple[NDArray[Any], ...]]] = WeakKeyDictionary()
+"""Lines and zones are the same shape from frame to frame."""
 
 
 def paint(picture: Picture, shapes: Sequence[Shape]) -> Picture:
@@ -70,7 +74,7 @@ class _Canvas:
 
     def tint(self, shape: Tint) -> None:
         inside = self._inside(shape.stencil, shape.area)
-        core = cv2.erode(inside, _cross(shape.edge), borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+        core: Any = cv2.erode(inside, _cross(shape.edge), borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
         edge = inside - core
         for index, (part, ink, _) in enumerate(self._parts(shape.area, shape.colour)):
             if index == 1:
@@ -93,13 +97,12 @@ class _Canvas:
 
     def lines(self, shape: Lines) -> None:
         inks = np.array([levels(colour, self._yuv) for colour in shape.colours], np.uint16)
-        pixels = _trace(shape.runs.tobytes(), self._size)
+        pixels = _traced.get(shape) or _traced.setdefault(shape, _trace(shape.runs, self._size))
         for index, plane in enumerate(self.planes):
             at, cover, places = pixels[index > 0]
-            if self._yuv is None:
-                flat, ink, cover = plane.reshape(-1, 3), inks.take(places, 0), cover[:, None]
-            else:
-                flat, ink = plane.reshape(-1), inks[:, index].take(places)
+            flat = plane.reshape(-1, *plane.shape[2:])
+            ink = (inks[:, index] if self._yuv else inks).take(places, 0)
+            cover = cover if self._yuv else cover[:, None]
             flat[at] = _mix(flat.take(at, 0), ink, cover).astype(np.uint8)
 
     def _mosaic(self, cell: int) -> tuple[int, int, list[Pixels]]:
@@ -182,13 +185,11 @@ def _cross(reach: int) -> Pixels:
     return cross
 
 
-@lru_cache(maxsize=16)
-def _trace(runs: bytes, size: Size) -> list[tuple[NDArray[Any], ...]]:
+def _trace(table: NDArray[np.int32], size: Size) -> list[tuple[NDArray[Any], ...]]:
     """The pixels of lines, for a whole plane and for chroma: each one's index, cover and colour.
 
     Solid ones come last, since the last value given to an index is the one that stays.
     """
-    table = np.frombuffer(runs, np.int32).reshape(-1, 7)
     lengths = table[:, 2] - table[:, 1] + 1
     steep, first, _, start, slope, thickness, place = np.repeat(table.T, lengths, axis=1)
     step = np.arange(len(first), dtype=np.int32) - np.repeat(

@@ -66,9 +66,9 @@ class GpuPainter:
             self._lend(painted, loan)
             self._launch(picture, shapes, painted)
             self._stream.synchronize()
-        start = painted.address
+        start, device = painted.address, self.device
         return _like(
-            picture, [DevicePlane(start + at, *layout, self.device, loan) for at, *layout in layouts]
+            picture, [DevicePlane(start + at, shape, steps, device, loan) for at, shape, steps in layouts]
         )
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing, keep: Any = abandon) -> None:

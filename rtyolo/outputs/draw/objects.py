@@ -40,7 +40,7 @@ def objects(
         colours = list(map(track_colour, found.track_ids.tolist()))
     else:
         colours = list(map(class_colour, found.class_ids.tolist()))
-    shifts = np.zeros((len(rows), 2), np.float32)
+    shifts: Any = np.zeros((len(rows), 2), np.float32)
     if seconds_later:
         moved = boxes - found.boxes
         shifts = (moved[:, :2] + moved[:, 2:]) / 2

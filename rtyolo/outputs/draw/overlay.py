@@ -36,7 +36,7 @@ def regions(pen: Pen, tally: Tally | None, ignored: tuple[Path, ...]) -> tuple[l
     return [_lines(pen, tuple(paths))] if paths else [], tags
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _lines(pen: Pen, paths: tuple[tuple[Path, Bgr], ...]) -> Lines:
     ends = [(*a, *b) for path, _ in paths for a, b in pairwise(path)]
     places = [place for place, (path, _) in enumerate(paths) for _ in path[1:]]

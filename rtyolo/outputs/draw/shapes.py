@@ -7,6 +7,7 @@ sample is painted as the top-left pixel of its four would be.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -69,7 +70,8 @@ class Tag(NamedTuple):
     colour: Bgr
 
 
-class Lines(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Lines:
     """Straight lines with soft edges. Where they meet, a solid pixel wins, and otherwise the last line."""
 
     runs: NDArray[np.int32]

@@ -10,7 +10,7 @@ from rtyolo.outputs.draw.palette import Bgr
 from rtyolo.outputs.draw.shapes import Area, Pen, Tag
 
 MOST_TAGS = 100
-_SHORT_HIDES, _FULL_HIDES = 0.3, 0.1
+_SHORT_HIDES, _FULL_HIDES = 0.2, 0.1
 """The share of another object's box that each form of a tag may cover."""
 
 Words = tuple[str, ...]
