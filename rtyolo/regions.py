@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 from rtyolo.errors import UsageError
@@ -106,6 +107,40 @@ class Zone(Region):
         return points
 
 
+class Area(Zone):
+    """Where objects are ignored. It needs no name."""
+
+    kind = "area"
+    form = "X1,Y1,X2,Y2 or X1,Y1,X2,Y2,X3,Y3,..."
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        named = isinstance(given, cls) or (isinstance(given, str) and "=" in given)
+        return super().parse(given) if named else cls("area", given)
+
+    @classmethod
+    def several(cls, given: Any) -> tuple[Self, ...]:
+        if isinstance(given, Mapping):
+            given = list(given.values())
+        listed = isinstance(given, list | tuple) and not (given and _is_coordinate_or_pair(given[0]))
+        return tuple(map(cls.parse, given if listed else [given]))
+
+
+def _is_coordinate_or_pair(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return len(item) == 2 and not any(isinstance(part, list | tuple) for part in item)
+    return isinstance(item, Real) or (isinstance(item, str) and not re.search(r"[,;\s]", item.strip()))
+
+
+def foot(box: Sequence[float], picture: tuple[int, int]) -> XY:
+    """Where an object is: the middle of its box's bottom edge.
+
+    Feet that the frame cuts off stay just inside it, and so inside a zone that runs along its edge.
+    """
+    x1, _, x2, y2 = box
+    return (x1 + x2) * 0.5, y2 if y2 < (lowest := picture[1] - 1.0) else lowest
+
+
 def turn(a: XY, b: XY, point: XY) -> float:
     """The point's distance to the right of the way from a to b, as a picture shows it, times that length."""
     return (b[0] - a[0]) * (point[1] - a[1]) - (b[1] - a[1]) * (point[0] - a[0])
@@ -151,7 +186,7 @@ class ZoneCount(NamedTuple):
     points: tuple[XY, ...]
     """In the picture's pixels."""
     counts: Counts
-    """What is inside now."""
+    """The boxes of this frame that are inside."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import pytest
 
 from rtyolo.errors import OptionError
 from rtyolo.regions import Line, LineCount, Tally, Zone, ZoneCount
+from rtyolo.settings.boxes import BoxOptions
 from rtyolo.settings.tracking import TrackOptions
 
 
@@ -21,6 +22,25 @@ def test_every_way_to_write_a_line_gives_the_same_one(given):
     (line,) = TrackOptions(lines=given).lines
     assert (line.name, line.in_pixels((640, 480), (640, 480))) == ("door", ((64, 240), (320, 480)))
     assert TrackOptions(lines=(line,)).lines == (line,)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "64,240,320,480",
+        ["tv=10%,50%,50%,100%"],
+        [64, 240, 320, 480],
+        ["10%", "50%", "50%", "100%"],
+        [(64, 240), (320, 480)],
+        [[64, 240, 320, 480]],
+        [[(64, 240), (320, 480)]],
+        {"tv": [0.1, 0.5, 0.5, 1]},
+    ],
+)
+def test_every_way_to_write_an_ignored_area_gives_the_same_one(given):
+    (area,) = BoxOptions(ignore=given).ignore
+    assert area.in_pixels((640, 480), (640, 480))[::2] == ((64, 240), (320, 480))
+    assert BoxOptions(ignore=(area, area)).ignore == (area, area)
 
 
 def test_two_corners_make_a_rectangle():

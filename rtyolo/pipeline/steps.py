@@ -7,12 +7,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rtyolo.detect.filters import Filter, class_id
 from rtyolo.detections import Detections
 from rtyolo.errors import UsageError
 from rtyolo.geometry import Size
+from rtyolo.outputs.draw.looks import Looks
 from rtyolo.results import Event, Result
 from rtyolo.settings.options import SourceOptions
 from rtyolo.status import SourceStatus
+from rtyolo.tracking.counting import Counting
+from rtyolo.tracking.tracker import WEAK_SHARE, Tracker, changed
 
 if TYPE_CHECKING:
     from rtyolo.detect.detector import Detector
@@ -22,7 +26,7 @@ Step = Callable[[Result], Result]
 
 
 class Steps(list[Step]):
-    """The caller's own, then tracking, then counting."""
+    """Filter, the caller's own, track, count. Those that the options don't ask for are left out."""
 
     def __init__(
         self,
@@ -31,38 +35,51 @@ class Steps(list[Step]):
         callers: Sequence[CallerStep] = (),
         earlier: SourceStatus | None = None,
     ) -> None:
-        self.thresholds = thresholds = detector.thresholds(options)
-        """What the detector should use. The tracker wants weaker boxes than it gives back."""
+        """Ids and counts go on from `earlier`, the source's status in a worker that has died."""
+        names, model = detector.names, detector.model.name
+        counts = bool(options.lines or options.zones)
+        tracks = options.track or counts or "trails" in options.drawn or bool(getattr(options, "clips", None))
+        looks = Looks(options, frozenset(class_id(one, names, model, "blur") for one in options.blur or ()))
+        self._filter = Filter(options, names, model, WEAK_SHARE if tracks else 1)
+        self._tracker = Tracker(self._filter.scores, earlier.last_track_id if earlier else 0)
+        self._counting = Counting(
+            self._tracker, options.lines, options.zones, earlier.tally if earlier else None
+        )
+        self._first_size: tuple[str, Size] | None = None
         self._size: Size | None = None
-        self.extend(partial(_callers, step) for step in callers)
-        if options.track or options.lines or options.zones:
-            from rtyolo.tracking import counting, tracker
+        self.thresholds = looks.widen(self._filter.thresholds)
+        """What the detector should use. Tracking and blurring want weaker boxes than are given back."""
 
-            self._tracker = tracker.Tracker(thresholds.conf)
-            self._tracker._last_id = earlier.last_track_id if earlier else 0
-            self.thresholds = replace(thresholds, conf=thresholds.conf * tracker.WEAK_SHARE)
+        self.append(looks.before)
+        if self._filter.needed or self.thresholds != self._filter.thresholds:
+            self.append(self._drop)
+        self.extend(partial(_callers, step) for step in callers)
+        if tracks:
             self.append(self._track)
-            if options.lines or options.zones:
-                self._counting = counting.Counting(options.lines, options.zones)
-                self.append(self._count)
+        if counts:
+            self.append(self._counting.update)
+        self.append(looks.after)
 
     @property
     def last_track_id(self) -> int:
-        return self._tracker._last_id if hasattr(self, "_tracker") else 0
+        return self._tracker.last_id
 
     def closing_events(self) -> Sequence[Event]:
         """After the source's last result."""
-        return ()
+        return self._counting.close()
+
+    def _drop(self, result: Result) -> Result:
+        if (
+            not self._first_size or self._first_size[0] != result.source
+        ):  # Each still picture is its own first.
+            self._first_size = result.source, result.size
+        return changed(result, detections=self._filter(result.detections, result.size, self._first_size[1]))
 
     def _track(self, result: Result) -> Result:
-        if result.size != self._size:
-            self._size = result.size
-            self._tracker.forget()
-        return replace(result, detections=self._tracker.update(result.detections, result.time))
-
-    def _count(self, result: Result) -> Result:
-        events = self._counting.update(self._tracker.tracks(), result, self._tracker.clock)
-        return replace(result, events=events, tally=self._counting.tally)
+        before, self._size = self._size, result.size
+        return changed(
+            result, detections=self._tracker.update(result.detections, result.time, before != self._size)
+        )
 
 
 def _callers(step: CallerStep, result: Result) -> Result:

@@ -1,9 +1,13 @@
 """Where boxes are heading: a Kalman filter in seconds, for all tracks at once.
 
-A box is its centre and the logarithms of its width and height. The four are filtered apart, so each
-covariance is three numbers. The centre's variances are in units of the box's size, so near and far
-objects, and all resolutions, behave alike.
+A box is its centre, width and height, each filtered apart. Noise is in shares of the box's diagonal, so near
+and far objects, and all resolutions, behave alike. Sizes are not logarithms: a box that the picture's edge
+cuts off grows by so many pixels a second, not by a ratio.
+
+With a dozen boxes the cost is the number of NumPy calls, so every linear step is one matrix product.
 """
+
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,90 +16,106 @@ from rtyolo.geometry import Boxes
 
 Floats = NDArray[np.float32]
 
+# Standard deviations for x, y, width and height.
+JITTER = np.array([0.04, 0.04, 0.07, 0.075])  # of a detector's box
+FIRST_SPEED = np.array([0.8, 0.5, 0.12, 0.12])  # of an object seen once, a second
+WANDER = np.array([0.037, 0.037, 0.07, 0.07])  # of the box about its course, after a second
+SWERVE = np.array([0.17, 0.12, 0.03, 0.03])  # of its speed, after a second
 
-def _variances(*deviations: float) -> Floats:
-    return np.square(np.array(deviations, np.float32))[:, None]
-
-
-# Standard deviations for x, y, log width and log height.
-JITTER = _variances(0.07, 0.07, 0.14, 0.07)  # of a detector's box
-FIRST_SPEED = _variances(1.5, 1.0, 0.2, 0.2)  # of an object seen once, a second
-WANDER = _variances(0.1, 0.1, 0.15, 0.1)  # of the box about its course, after a second
-SWERVE = _variances(0.3, 0.3, 0.05, 0.05)  # of its speed, after a second
-
-FASTEST_GROWTH = 2
-"""Of a logarithm of size, a second."""
-DOUBT = 3
-"""How fast trust in a box falls as its shape departs from the forecast."""
+FADE = 1.3
+"""How fast a change of size dies away, a second."""
 TAILS = 4
 """Degrees of freedom of the Student's t that scores a match: a half-hidden object's box is far off."""
+VAGUENESS = 0.46
+"""What a match costs for each unit of the logarithm of the track's variance."""
+
+# The rows of the states, which have a column for each track. Variances are in units of the jitter's.
+_VALUE, _SPEED, _VARIANCE, _COVARIANCE, _SPEED_VARIANCE, _SPREAD = (slice(n, n + 4) for n in range(0, 24, 4))
+_ONE, _ROWS = 24, 25
+
+_FROM_CORNERS = np.array([[0.5, 0, 0.5, 0], [0, 0.5, 0, 0.5], [-1, 0, 1, 0], [0, -1, 0, 1]], np.float32)
+_TO_CORNERS = np.linalg.inv(_FROM_CORNERS).T.copy()
+_DIAGONAL = np.zeros((4, _ROWS), np.float32)
+_DIAGONAL[:, [2, 3, _ONE]] = 1
+_WEIGHTS, _UNIT = np.array([1, 1, 1, 1, VAGUENESS], np.float32), np.array(1, np.float32)
 
 
 def measure(boxes: Boxes) -> Floats:
     """[n, 4] corners as [4, n] measurements."""
-    low, high = boxes.T[:2], boxes.T[2:]
-    return np.ascontiguousarray(np.concatenate([(low + high) / 2, np.log(np.maximum(high - low, 1))]))
+    return _FROM_CORNERS.dot(boxes.T)
 
 
 def start(measured: Floats) -> Floats:
-    """States [5, 4, n]: value, speed, the value's variance, their covariance, the speed's variance."""
-    states = np.zeros((5, *measured.shape), np.float32)
-    states[0], states[2], states[4] = measured, JITTER, FIRST_SPEED
+    states = np.zeros((_ROWS, measured.shape[1]), np.float32)
+    states[_VALUE], states[_VARIANCE], states[_ONE] = measured, 1, 1
+    states[_SPEED_VARIANCE] = np.square(FIRST_SPEED / JITTER)[:, None]
     return states
 
 
-def predict(states: Floats, seconds: float) -> None:
-    value, speed, variance, covariance, speed_variance = states
-    # In perspective, something that grows is coming nearer, and so speeds up in the picture.
-    nearer = np.exp(speed[2:].mean(0) * seconds)
-    speed[:2] *= nearer * nearer
-    speed[2:] = np.clip(speed[2:] * nearer, -FASTEST_GROWTH, FASTEST_GROWTH)
-    value += speed * seconds
-    variance += (2 * covariance + speed_variance * seconds) * seconds
-    variance += WANDER * seconds + SWERVE * (seconds**3 / 3)
-    covariance += speed_variance * seconds + SWERVE * (seconds**2 / 2)
-    speed_variance += SWERVE * seconds
+def startle(states: Floats, column: int) -> None:
+    """Trust the next box more than this track's course."""
+    variance, speed_variance = states[_VARIANCE, column], states[_SPEED_VARIANCE, column]
+    speed_variance += np.square(FIRST_SPEED / JITTER)
+    states[_COVARIANCE, column] += 0.2 * speed_variance
+    variance += 0.08 * speed_variance
 
 
-def correct(states: Floats, measured: Floats) -> Floats:
-    value, speed, variance, covariance, speed_variance = states
-    error = measured - value
-    # A box that changes shape is often half an object, or two in one; its jump is not motion.
-    oddness = (error[2] - error[3]) ** 2 / (variance + JITTER)[2:].sum(0)
-    gain, speed_gain = states[2:4] / (variance + JITTER * (1 + DOUBT * oddness))
-    return np.array(
-        [
-            value + gain * error,
-            speed + speed_gain * error,
-            variance * (1 - gain),
-            covariance * (1 - gain),
-            speed_variance - speed_gain * covariance,
-        ]
-    )
+def predict(states: Floats, seconds: float) -> Floats:
+    return _transition(round(seconds * 1000)).dot(states)
+
+
+@lru_cache(maxsize=256)
+def _transition(milliseconds: int) -> Floats:
+    t, same = milliseconds / 1000, np.eye(4)
+    wander, swerve = np.square(WANDER / JITTER), np.square(SWERVE / JITTER)
+    step = np.eye(_ROWS, dtype=np.float32)
+    step[_SPEED, _SPEED] = np.diag(np.exp([0, 0, -FADE * t, -FADE * t]))
+    step[_VALUE, _SPEED] = step[_SPEED, _SPEED] * t
+    step[_VARIANCE, _COVARIANCE], step[_VARIANCE, _SPEED_VARIANCE] = same * 2 * t, same * t * t
+    step[_COVARIANCE, _SPEED_VARIANCE] = same * t
+    step[_VARIANCE, _ONE] = wander * t + swerve * t**3 / 3
+    step[_COVARIANCE, _ONE], step[_SPEED_VARIANCE, _ONE] = swerve * t * t / 2, swerve * t
+    # How far off the next box may be: the forecast's doubt, and the detector's.
+    step[_SPREAD] = (step[_VARIANCE] + step[_ONE]) * (TAILS * JITTER**2)[:, None]
+    return step
 
 
 def surprise(states: Floats, measured: Floats) -> Floats:
-    """For each track and box, the negative log-likelihood of the match: 0 at best.
+    """For each track and box, the negative log-likelihood of the match, up to scale: 0 at best.
 
     A track that is less sure of its place reaches further, but pays for it, so it can't steal a box
     from one that expected it.
     """
-    variance = states[2] + JITTER
-    spread = variance * TAILS
-    spread[:2] *= np.exp(states[0, 2] + states[0, 3])
-    errors = measured[:, None, :] - states[0][:, :, None]
+    spread = _DIAGONAL.dot(states * states) * states[_SPREAD]
+    tracks, boxes = states.shape[1], measured.shape[1]
+    terms = np.empty((5, tracks, boxes), np.float32)
+    terms[4] = states[_VARIANCE.start, :, None]
+    errors = np.subtract(measured[:, None], states[_VALUE, :, None], terms[:4])
     errors *= errors
     errors /= spread[:, :, None]
-    errors += 1
-    return (TAILS + 1) / 2 * np.log(errors.prod(0)) + np.log((variance / JITTER).prod(0))[:, None] / 2
+    terms += _UNIT
+    costs: Floats = _WEIGHTS.dot(np.log(terms, terms).reshape(5, -1))
+    return costs.reshape(tracks, boxes)
 
 
-def boxes(states: Floats) -> Boxes:
-    centre, half = states[0, :2], np.exp(states[0, 2:]) / 2
-    return np.concatenate([centre - half, centre + half], dtype=np.float32).T
+def correct(states: Floats, measured: Floats, noise: list[float]) -> None:
+    """`noise` is each box's variance, in units of the jitter's. Infinity leaves a track as it is."""
+    value, speed = states[_VALUE], states[_SPEED]
+    variance, covariance, speed_variance = states[_VARIANCE], states[_COVARIANCE], states[_SPEED_VARIANCE]
+    error, total = measured - value, variance + np.array(noise, np.float32)
+    gain, speed_gain = variance / total, covariance / total
+    value += gain * error
+    speed += speed_gain * error
+    speed_variance -= speed_gain * covariance
+    covariance -= gain * covariance
+    variance -= gain * variance
+
+
+def places(states: Floats) -> list[list[float]]:
+    """Each track's x, y, width and height."""
+    return states[_VALUE].T.tolist()
 
 
 def velocities(states: Floats) -> Boxes:
     """Of x1, y1, x2 and y2, in pixels a second."""
-    centre, half = states[1, :2], states[1, 2:] * np.exp(states[0, 2:]) / 2
-    return np.concatenate([centre - half, centre + half], dtype=np.float32).T
+    return states[_SPEED].T.dot(_TO_CORNERS)

@@ -1,17 +1,18 @@
 """Made-up detections for the tracker and the counters."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 
 from rtyolo.detections import Detections
 from rtyolo.picture import Picture
-from rtyolo.pipeline.follow import Follower
+from rtyolo.pipeline.steps import Steps
 from rtyolo.results import Result
 from rtyolo.settings.options import SourceOptions
-from rtyolo.thresholds import Thresholds
 
 NAMES = ("person", "car", "truck")
+DETECTOR = SimpleNamespace(names=NAMES, model=SimpleNamespace(name="toy"))
 
 
 def thing(x, y, score=0.8, label="person", size=(40, 100)):
@@ -41,17 +42,19 @@ def walk(*corners, step=4):
 
 
 class Scene:
-    """A follower that is shown 25 frames a second."""
+    """One source's steps, which are shown `rate` frames a second."""
 
-    def __init__(self, **options):
-        self.follower = Follower(SourceOptions(**options), Thresholds())
+    def __init__(self, *callers, rate=25, earlier=None, **options):
+        self.steps, self.rate = Steps(SourceOptions(**options), DETECTOR, callers, earlier), rate
         self.frame, self.size, self.events, self.result = 0, (640, 480), [], None
 
     def show(self, *things, frames=1):
         picture = Picture((np.broadcast_to(np.uint8(0), (*self.size[::-1], 3)),))
         for _ in range(frames):
-            result = Result("cam", self.frame, self.frame / 25, None, detections(*things), picture)
-            self.result, self.frame = self.follower.follow(result), self.frame + 1
+            result = Result("cam", self.frame, self.frame / self.rate, None, detections(*things), picture)
+            for step in self.steps:
+                result = step(result)
+            self.result, self.frame = result, self.frame + 1
             self.events += [event.to_record() for event in self.result.events]
         return self.result
 
@@ -62,3 +65,7 @@ class Scene:
 
     def values(self, key):
         return [event[key] for event in self.events if key in event]
+
+    def visits(self):
+        kept = (event for event in self.events if event["event"] in ("enter", "exit"))
+        return [(event["event"], event["track_id"]) for event in kept]

@@ -7,6 +7,7 @@ from tests.tracking.scenes import Scene, mot_rows, thing, walk
 
 DOOR = "door=100,300,500,300"
 YARD = "yard=200,200,400,400"
+GATE, ALL = "gate=300,480,300,0", "all=0,0,100%,100%"
 
 
 def test_crossings_are_counted_by_direction_and_class():
@@ -24,7 +25,7 @@ def test_crossings_are_counted_by_direction_and_class():
         "track_id": 1,
         "label": "person",
     }
-    assert scene.events[0]["frame"] == pytest.approx(25, abs=2)
+    assert scene.events[0]["frame"] == pytest.approx(28, abs=1)  # An eighth of its height past the line.
     assert scene.result.tally.lines["door"].crossings == {"in": {"person": 1}, "out": {"car": 1}}
     assert before.lines["door"].crossings == {"in": {"person": 1}, "out": {}}
 
@@ -35,6 +36,11 @@ def test_someone_who_hovers_on_a_line_counts_once(leaves_at, expected):
     scene = Scene(lines=DOOR).follow([*walk((300, 200), (300, 300)), *((300, y) for y in sway)])
     assert scene.values("direction") == ["in"]
     assert scene.follow(walk((300, 300), (300, leaves_at))).values("direction") == expected
+
+
+def test_someone_who_stops_just_over_a_line_and_turns_back_does_not_count():
+    path = [*walk((300, 200), (300, 305)), *[(300, 305)] * 25, *walk((300, 305), (300, 200))]
+    assert Scene(lines=DOOR).follow(path).events == []
 
 
 def test_a_parked_object_whose_box_trembles_on_a_line_never_counts():
@@ -59,6 +65,65 @@ def test_an_object_that_vanishes_short_of_a_line_does_not_coast_over_it():
     scene = Scene(lines=DOOR).follow(walk((300, 150), (300, 285)))
     scene.show(frames=60)
     assert scene.events == []
+
+
+DOUBLES = {
+    "nearly the same box": lambda x, y: thing(x + 2, y - 3, 0.7),
+    "its upper half": lambda x, y: thing(x, y - 45, 0.6, size=(38, 55)),
+    "a looser box that scores more": lambda x, y: thing(x + 5, y + 5, 0.9, size=(60, 115)),
+}
+
+
+@pytest.mark.parametrize("rate", [25, 5])
+@pytest.mark.parametrize("double", DOUBLES)
+def test_someone_who_is_boxed_twice_counts_once(double, rate):
+    scene = Scene(lines=GATE, zones=ALL, rate=rate)
+    for frame, (x, y) in enumerate(walk((150, 300), (450, 300), step=100 / rate)):
+        # Now and then the double is the only box.
+        own = [] if frame % 9 in (5, 6, 7) and rate == 25 else [thing(x, y)]
+        assert sum(scene.show(*own, DOUBLES[double](x, y)).tally.zones["all"].counts.values()) <= 1
+    assert scene.values("direction") == ["in"] and scene.steps.last_track_id == 1
+
+
+def test_a_box_around_two_people_is_not_a_third():
+    scene = Scene(lines=GATE, zones=ALL)
+    for x, y in walk((150, 300), (450, 300)):
+        result = scene.show(thing(x - 22, y), thing(x + 22, y), thing(x, y, 0.6, size=(86, 102)))
+        assert result.tally.zones["all"].counts == {"person": 2}
+    assert scene.values("direction") == ["in", "in"]
+
+
+@pytest.mark.parametrize("starts_at", [100, 200])
+def test_someone_who_crosses_behind_another_counts(starts_at):
+    """They catch the nearer one up at the line, or are within its box from the start and pull ahead after."""
+    scene = Scene(lines=GATE)
+    for step in range(100):
+        near = 200 + 2 * step
+        far = starts_at + 4 * step if starts_at < 200 else near + max(step - 65, 0) * 2
+        scene.show(thing(near, 300), thing(far, 290, 0.6, size=(30, 75)))
+    assert sorted(scene.values("track_id")) == [1, 2]
+
+
+@pytest.mark.parametrize("rate", [25, 5, 2])
+@pytest.mark.parametrize("height", ["90%", "97%"])
+def test_someone_who_comes_and_goes_at_the_bottom_edge_keeps_their_id_and_counts(height, rate):
+    scene = Scene(lines=f"a=0,{height},100%,{height}", rate=rate)
+    scene.show()
+    for top in [*np.arange(465, 200, -70 / rate), *np.arange(200, 465, 70 / rate)]:
+        bottom = min(top + 160, 480)
+        scene.show(thing(300, bottom, size=(60, bottom - top)))
+    assert scene.values("direction") == ["out", "in"] and scene.steps.last_track_id == 1
+
+
+@pytest.mark.parametrize("rate", [25, 5, 2, 1])
+def test_a_low_rate_of_detection_does_not_change_the_count(rate):
+    random, scene = np.random.default_rng(0), Scene(lines=GATE, rate=rate)
+    # Twelve people at a walking pace, both ways, in three lanes.
+    people = [(1.3 * n, 140 + 140 * (n % 3), (-1) ** n * random.uniform(60, 85)) for n in range(12)]
+    for now in np.arange(0, 24, 1 / rate):
+        places = ((320 + speed * (now - start - 4.5), y) for start, y, speed in people)
+        scene.show(*(thing(*random.normal((x, y), 1.5)) for x, y in places if 20 < x < 620))
+    assert Counter(scene.values("direction")) == {"in": 6, "out": 6}
 
 
 def test_mot15_crossings_agree_with_the_ground_truth(shared):
@@ -92,6 +157,49 @@ def test_occupancy_ignores_a_brief_loss_but_not_a_long_one():
     scene.show(thing(250, 300), car, frames=10)
     assert scene.values("counts") == [{"person": 1, "car": 1}]
     assert scene.show(car, frames=50).tally.zones["yard"].counts == {"car": 1}
+
+
+def test_a_zones_number_is_the_boxes_that_the_frame_shows_in_it():
+    scene, outside = Scene(zones=[YARD, ALL]), thing(100, 300)
+    scene.show(outside, thing(250, 300), thing(300, 300), thing(350, 300), frames=10)
+    # One is hidden, one is too weak to show, and one is new.
+    result = scene.show(outside, thing(250, 300), thing(300, 300, 0.15), thing(300, 390, label="car"))
+    assert result.tally.zones["yard"].counts == {"person": 1}
+    assert [row["zones"] for row in result.to_record()["detections"]] == [["all"], ["yard", "all"], []]
+
+
+def test_a_visit_has_an_enter_and_an_exit_with_its_seconds():
+    scene = Scene(zones=YARD).follow(walk((100, 300), (500, 300)))
+    enter, leave = (event for event in scene.events if "track_id" in event)
+    about = {"source": "cam", "zone": "yard", "track_id": 1, "label": "person"}
+    assert enter == about | {"event": "enter", "frame": 25, "time": 1}
+    assert leave.items() >= (about | {"event": "exit"}).items()
+    assert leave["seconds"] == pytest.approx(2, abs=0.1) and not scene.steps.closing_events()
+
+
+def test_a_visit_outlasts_a_moment_out_of_sight_or_over_the_edge():
+    scene = Scene(zones=YARD)
+    for shown in (
+        [thing(300, 210)],
+        [],
+        [thing(300, 210)],
+        [thing(300, 195, size=(40, 85))],
+        [thing(300, 210)],
+    ):
+        scene.show(*shown, frames=8)
+    assert scene.visits() == [("enter", 1)]
+
+
+@pytest.mark.parametrize("ending", ["the track", "the source", "the resolution"])
+def test_a_visit_ends_with(ending):
+    scene = Scene(zones=YARD)
+    scene.show(thing(300, 300), frames=26)
+    scene.size = (320, 240) if ending == "the resolution" else scene.size
+    scene.show(frames=50 if ending == "the track" else 1)
+    closing = [event.to_record() for event in scene.steps.closing_events()]
+    scene.events += closing
+    assert scene.visits() == [("enter", 1), ("exit", 1)] and scene.values("seconds") == [1]
+    assert bool(closing) == (ending == "the source")
 
 
 def test_someone_on_the_edge_of_a_zone_does_not_flicker():

@@ -19,9 +19,13 @@ def test_ids_and_counts_reach_the_lines_the_summary_and_the_picture(command, toy
     assert status == 0 and "gate: in 1 (1 block), out 0" in errors and "right: inside 1 (1 block)" in errors
     lines = lines_of(out)
     assert [box["track_id"] for line in lines for box in line.get("detections", [])] == [1] * 45
-    empty, crossing, occupied = (line for line in lines if "event" in line)
+    events = (line for line in lines if line.get("event") not in (None, "finished"))
+    empty, crossing, enter, occupied, leave = events
+    assert (enter["event"], leave["event"]) == ("enter", "exit") and lines[-1]["frame"] >= leave[
+        "frame"
+    ] == 44
     assert (empty["counts"], occupied["counts"]) == ({}, {"block": 1})
-    assert crossing["direction"] == "in" and 20 <= crossing["frame"] <= 22
+    assert crossing["direction"] == "in" and 23 <= crossing["frame"] <= 25
     row = frames_of(video)[-1][1][205]
     assert 160 in columns_of(LINE, row) and {190, 310} <= set(columns_of(OCCUPIED_ZONE, row))
 

@@ -1,0 +1,96 @@
+"""Who crosses a line."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from rtyolo.geometry import Size
+from rtyolo.regions import XY, Line, LineCount, turn
+from rtyolo.results import Event, Result
+from rtyolo.tracking.tracker import Track, Tracker
+
+CLEAR = 1 / 8
+"""A foot is clearly on one side once it is this far from the line, as a share of its box's longer side."""
+CUT_OFF = 0.01
+"""A box this near the picture's edge, as a share of the picture, is taken to go on beyond it."""
+
+
+@dataclass(slots=True)
+class _Approach:
+    """One object's dealings with one line."""
+
+    foot: XY
+    offset: float
+    """Of that foot from the line, in pixels, towards "in"."""
+    side: float = 0.0
+    """Where it last clearly was: 1 for in, -1 for out, or 0 before it has been either."""
+    between_ends: bool = False
+    """Whether it last changed sides through the line, rather than round it."""
+
+
+class LineCounter:
+    def __init__(self, line: Line, earlier: LineCount | None) -> None:
+        self.region = line
+        self.count = earlier or LineCount(line.name, (), {"in": {}, "out": {}})
+        self._approaches: dict[Track, _Approach] = {}
+
+    def place(self, points: tuple[XY, ...], size: Size) -> None:
+        self.count, self._size = self.count._replace(points=points), size
+        (x1, y1), (x2, y2) = points
+        length = math.dist(*points)
+        self._normal = (y1 - y2) / length, (x2 - x1) / length, (x1 * y2 - x2 * y1) / length
+
+    def update(
+        self, result: Result, tracker: Tracker, places: list[list[float]], events: list[Event]
+    ) -> None:
+        approaches, (across, down, shift) = self._approaches, self._normal
+        for track in tracker.ended:
+            approaches.pop(track, None)
+        for track, (x, y, width, height) in zip(tracker.tracks(), places, strict=True):
+            if track.column < 0:
+                continue
+            y += height * 0.5
+            offset = across * x + down * y + shift
+            if (approach := approaches.get(track)) is None:
+                approach = approaches[track] = _Approach((x, y), offset)
+            if (offset > 0.0) != (approach.offset > 0.0):
+                approach.between_ends = self._between_ends(approach.foot, (x, y))
+            approach.foot, approach.offset = (x, y), offset
+            if offset * approach.side > 0.0:  # Still on its side, as nearly everyone is.
+                continue
+            side, margin = 1.0 if offset > 0 else -1.0, CLEAR * max(width, height, 1)
+            # A track on trial is given a side, but crosses only once it has an id.
+            if (track.id or not approach.side) and self._is_clear(
+                tracker.boxes[track.column], offset, side, margin
+            ):
+                if approach.side and approach.between_ends:
+                    events.append(self._crossing(result, track, "in" if side > 0 else "out"))
+                approach.side = side
+
+    def _is_clear(self, box: list[float], offset: float, side: float, margin: float) -> bool:
+        (x1, _, x2, y2), (across, down, shift), (width, height) = box, self._normal, self._size
+        # The real foot of a box that the picture's edge cuts lies beyond it. Without this, no one could be
+        # clear between the edge and a line that is near it.
+        sideways = (x2 > (1 - CUT_OFF) * width) - (x1 < CUT_OFF * width)
+        beyond = margin * (across * sideways + down * (y2 > (1 - CUT_OFF) * height))
+        # The smoothed foot runs on when someone stops short, so the box's own must bear it out.
+        own = across * (x1 + x2) / 2 + down * y2 + shift
+        return (offset + beyond) * side > margin and (own + beyond) * side > margin / 2
+
+    def _between_ends(self, before: XY, now: XY) -> bool:
+        size = self._size
+        # A smoothed foot may lie outside the picture, and so past the end of a line that runs to its edge.
+        before, now = (
+            (min(max(x, 1), size.width - 1), min(max(y, 1), size.height - 1)) for x, y in (before, now)
+        )
+        a, b = self.count.points
+        return turn(before, now, a) * turn(before, now, b) <= 0
+
+    def _crossing(self, result: Result, track: Track, direction: str) -> Event:
+        name, crossings = self.count.name, self.count.crossings
+        counts = {**crossings[direction], track.label: crossings[direction].get(track.label, 0) + 1}
+        self.count = self.count._replace(crossings={**crossings, direction: counts})
+        return Event.at(
+            result, "crossing", line=name, direction=direction, track_id=track.id, label=track.label
+        )

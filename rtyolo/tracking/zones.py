@@ -1,0 +1,107 @@
+"""Who is in a zone, and for how long."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from rtyolo.geometry import Size
+from rtyolo.regions import XY, Counts, Zone, ZoneCount, foot
+from rtyolo.results import Event, Moment, Result
+from rtyolo.tracking.tracker import Track, Tracker
+
+EDGE = 1 / 16
+"""An object stays in its zone until it is this far outside, as a share of its box's longer side."""
+SETTLE_SECONDS = 0.4
+"""A visit ends once its object has been outside for this long. Occupancy must differ for as long."""
+HIDDEN_SECONDS = 1.0
+"""Occupancy that differs only because a visitor has no box is reported after this long."""
+
+
+@dataclass(slots=True)
+class _Visit:
+    label: str
+    entered: float
+    last_inside: float
+
+
+class ZoneCounter:
+    def __init__(self, zone: Zone) -> None:
+        self.region = zone
+        self.count = ZoneCount(zone.name, (), {})
+        self._visits: dict[Track, _Visit] = {}
+        self._reported: Counts | None = None
+        self._differs_since = -math.inf  # The first frame is always reported.
+
+    def place(self, points: tuple[XY, ...], size: Size) -> None:
+        self.count = self.count._replace(points=points)
+        self._outline, self._size = np.array(points, np.float32), size
+        xs, ys = zip(*points, strict=True)
+        self._bounds = left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
+        self._is_rectangle = set(points) == {(left, top), (right, top), (right, bottom), (left, bottom)}
+
+    def update(
+        self, result: Result, tracker: Tracker, zones: list[tuple[str, ...]], events: list[Event]
+    ) -> None:
+        """Adds its name to `zones`, for each of the tracker's boxes that it counts."""
+        visits, now, name, size = self._visits, tracker.clock, (self.count.name,), self._size
+        left, top, right, bottom = self._bounds
+        for track in tracker.ended:
+            if track in visits:
+                events.append(self._exit(result, track))
+        counts: dict[str, int] = {}
+        for track in tracker.tracks():
+            if (column := track.column) < 0 or not track.id:
+                continue
+            box, visit = tracker.boxes[column], visits.get(track)
+            x, y = place = foot(box, size)
+            near = left <= x <= right and top <= y <= bottom
+            if not (
+                near and (self._is_rectangle or cv2.pointPolygonTest(self._outline, place, False) >= 0.0)
+            ):
+                if visit is None:
+                    continue
+                if -cv2.pointPolygonTest(self._outline, place, True) > EDGE * max(
+                    box[2] - box[0], box[3] - box[1]
+                ):
+                    if now - visit.last_inside >= SETTLE_SECONDS:
+                        events.append(self._exit(result, track))
+                    continue
+            if visit is not None:
+                visit.last_inside = now
+            if tracker.confident[column]:  # A weak box is not on the picture.
+                if visit is None:
+                    visits[track] = _Visit(track.label, now, now)
+                    events.append(
+                        Event.at(result, "enter", zone=name[0], track_id=track.id, label=track.label)
+                    )
+                counts[track.label] = counts.get(track.label, 0) + 1
+                zones[column] += name
+        if counts != self.count.counts:
+            self.count = ZoneCount(name[0], self.count.points, counts)
+        if counts == self._reported:
+            self._differs_since = math.inf
+        else:
+            self._settle(result, now, events)
+
+    def close(self, moment: Moment) -> list[Event]:
+        return [self._exit(moment, track) for track in list(self._visits)]
+
+    def _exit(self, moment: Moment, track: Track) -> Event:
+        visit = self._visits.pop(track)
+        seconds = round(visit.last_inside - visit.entered, 3)
+        return Event.at(
+            moment, "exit", zone=self.count.name, track_id=track.id, label=visit.label, seconds=seconds
+        )
+
+    def _settle(self, result: Result, now: float, events: list[Event]) -> None:
+        self._differs_since = min(self._differs_since, now)
+        only_hidden = (
+            sum(self.count.counts.values()) < sum((self._reported or {}).values()) <= len(self._visits)
+        )
+        if now - self._differs_since >= (HIDDEN_SECONDS if only_hidden else SETTLE_SECONDS):
+            self._reported, self._differs_since = self.count.counts, math.inf
+            events.append(Event.at(result, "occupancy", zone=self.count.name, counts=dict(self.count.counts)))
