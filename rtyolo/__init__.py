@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rtyolo.api.stream import Stream, run, stream
     from rtyolo.detect.detector import Detector
     from rtyolo.detections import Detection, Detections
+    from rtyolo.masks import Mask
     from rtyolo.regions import Line, Zone
     from rtyolo.results import Event, Result
     from rtyolo.sources.source import Source
@@ -31,6 +32,7 @@ __all__ = [
     "Event",
     "IncompleteRun",
     "Line",
+    "Mask",
     "ModelError",
     "OutputError",
     "Result",
@@ -53,6 +55,7 @@ _HOMES = {
     "detect.detector": ("Detector",),
     "detections": ("Detection", "Detections"),
     "api.stream": ("Stream", "run", "stream"),
+    "masks": ("Mask",),
     "regions": ("Line", "Zone"),
     "results": ("Event", "Result"),
     "sources.source": ("Source",),

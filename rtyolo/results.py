@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from rtyolo.detections import Detections
@@ -75,6 +76,21 @@ class Result(Moment):
     def image(self) -> Pixels:
         """The frame as an upright BGR array, made when first asked for."""
         return self.picture.to_bgr()
+
+    def plot(self) -> Pixels:
+        """A new BGR array, drawn and blurred as the source's recording would be."""
+        from rtyolo.outputs.draw.annotate import plot
+
+        return plot(self)
+
+    def crops(self) -> list[Pixels]:
+        """Each box's part of the frame, as a BGR array of its own. What `blur` hides is hidden here too."""
+        from rtyolo.outputs.draw.annotate import blurred
+
+        image, last = blurred(self), np.array(self.size) - 1
+        starts = np.clip(np.floor(self.detections.boxes[:, :2]), 0, last).astype(int)
+        ends = np.maximum(np.ceil(self.detections.boxes[:, 2:]).astype(int), starts + 1)
+        return [image[y1:y2, x1:x2].copy() for (x1, y1), (x2, y2) in zip(starts, ends, strict=True)]
 
     def to_record(self) -> Record:
         return {

@@ -9,13 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rtyolo.api.steps import checked
 from rtyolo.detect.detector import Detector
 from rtyolo.errors import OptionError, UsageError
+from rtyolo.outputs.files import Claims
 from rtyolo.outputs.targets import plan_targets
 from rtyolo.pipeline.pipeline import Pipeline
 from rtyolo.pipeline.protocol import CallerStep, Task, Worker
 from rtyolo.pipeline.steps import Steps
 from rtyolo.settings.group import check_keys
+from rtyolo.settings.labels import LabelOptions
 from rtyolo.settings.model import DetectorOptions
 from rtyolo.settings.options import GROUPS
 from rtyolo.settings.watching import RunOptions
@@ -26,6 +29,7 @@ from rtyolo.workers.plan import for_ray, local_workers, ray_workers, why_local, 
 from rtyolo.workers.run import Run
 
 if TYPE_CHECKING:
+    from rtyolo.datasets.write import Labels
     from rtyolo.outputs.jsonl import JsonLines
 
 Where = str | int | os.PathLike[str] | Source | Iterable[Any]
@@ -45,9 +49,7 @@ class Plan:
         options = {key: value for key, value in options.items() if value is not None}
         if detector and (clash := set(options) & set(DetectorOptions.keys())):
             raise UsageError(f"{min(clash)} is settled by the detector that was given.")
-        self._steps = tuple(steps) if isinstance(steps, Iterable) else (steps,)
-        if not all(map(callable, self._steps)):
-            raise UsageError("steps takes a list of functions.")
+        self._steps = tuple(map(checked, steps if isinstance(steps, Iterable) else [steps]))
         self.watching, self._model = RunOptions.pick(options), DetectorOptions.pick(options)
         self._count, self._ray, self._iterable = WorkerOptions.pick(options).workers, ray, iterable
         self._defaults = {**vars(detector.box_options), **options} if detector else options
@@ -55,8 +57,10 @@ class Plan:
         self._files: dict[str, JsonLines] = {}
         self.open_ended = iterable and not sources
         """Its sources are yet to be added."""
+        self._labelling = LabelOptions.pick(options)
         self.tasks: dict[str, Task] = {}
         tasks = self._tasks([] if self.open_ended else resolve(list(map(_source, sources)), self._defaults))
+        self.labels = self._labels(tasks) if self._labelling.labels else None
         # With Ray, the detector here only reads the model.
         model = replace(self._model, device="cpu") if ray else self._model
         self.detectors = [detector] if detector else _detectors(model, len(tasks) or None)
@@ -65,6 +69,8 @@ class Plan:
         self._accept(tasks)
 
     def add(self, where: Where) -> list[Task]:
+        if self.labels:
+            raise OptionError("labels", "every picture must be given at the start.")
         source = _source(where)
         taken = {name.casefold() for name in self.tasks}
         if source.name and source.name.casefold() in taken:
@@ -113,15 +119,23 @@ class Plan:
         ]
         read = [Path(file) for file in (self._model.model, self._model.names) if isinstance(file, str | Path)]
         read += [path for task in self.tasks.values() for path in task.source.paths]
-        tasks = []
+        tasks, with_results = [], self._iterable or bool(self._labelling.labels)
         for source, place, targets in zip(
             inputs, places, plan_targets(unclaimed, self.watching, read), strict=True
         ):
             if place in self._files:
                 targets = replace(targets, jsonl=self._files[place], paced=bool(targets.publish))
             with_lines = bool(targets.jsonl or (self.watching.mqtt and not self.watching.mqtt_events_only))
-            tasks.append(Task(source, targets, with_lines, self._iterable, self._steps))
+            tasks.append(Task(source, targets, with_lines, with_results, self._steps))
         return list(map(for_ray, tasks)) if self._ray else tasks
+
+    def _labels(self, tasks: Sequence[Task]) -> Labels:
+        from rtyolo.datasets.write import Labels
+
+        if moving := next((task.source.name for task in tasks if not task.source.is_still), None):
+            raise OptionError("labels", f"only still pictures can be labelled, and {moving} is not one.")
+        pictures = [path for task in tasks for path in task.source.paths]
+        return Labels(self._labelling, pictures, bool(self._defaults.get("overwrite")), Claims(pictures))
 
     def _accept(self, tasks: Sequence[Task]) -> None:
         """The checks that need the model, such as of its classes, and then the tasks are the run's."""

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from rtyolo.outputs.sinks import QueuedSink, Sink
-from rtyolo.results import Event, JsonLine
+from rtyolo.results import Event, JsonLine, Result
 from rtyolo.settings.watching import RunOptions
+from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.stopwatch import Stopwatch
 from rtyolo.workers.run import Run
 
 if TYPE_CHECKING:
+    from rtyolo.datasets.write import Labels
     from rtyolo.outputs.jsonl import JsonLines
 
 log = logging.getLogger("rtyolo")
@@ -63,6 +66,18 @@ class Sinks:
                 )
             )
         afterwards.callback(self._close_files)
+
+    def label(self, labels: Labels, afterwards: ExitStack) -> None:
+        results: BoundedQueue[Result] = BoundedQueue()
+
+        def write(_: Stopwatch) -> None:
+            with closing(labels):
+                for result in results:
+                    labels.write(result)
+
+        self._run.result_queues.append(results)
+        afterwards.callback(self._run.control.spawn("labels", write).join)
+        afterwards.callback(results.close)
 
     def of(self, file: JsonLines | None) -> list[Sink]:
         """For a source that writes this file."""

@@ -70,8 +70,9 @@ class Stream:
             if self._results:
                 self.run.result_queues.append(self._results)
             self.sinks.open(afterwards)
-            tasks = list(self.plan.tasks.values())
-            for task in tasks:
+            if self.plan.labels:
+                self.sinks.label(self.plan.labels, afterwards)
+            for task in self.plan.tasks.values():
                 self._assign(task)
             workers = self.plan.start_workers(self.run, afterwards)
             self.run.start(workers, self.plan.open_ended, afterwards.pop_all())

@@ -17,6 +17,8 @@ def summary(stream: Stream) -> Iterator[str]:
         yield from describe(source)
     if unread := sum(source.stopped and not (source.frames or source.live) for source in sources):
         yield f"{_several(unread, 'source')} {'was' if unread == 1 else 'were'} not started."
+    if (labels := stream.plan.labels) and labels.written:
+        yield f"Wrote the labels of {_several(labels.written, 'model-labelled picture')} to {labels.path}."
     if not (started and figures.engines):
         return
     results, model = sum(source.detected for source in started), stream.detectors[0].model.name

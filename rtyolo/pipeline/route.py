@@ -37,7 +37,7 @@ class Route:
         self._alone, self._fitted = alone, source.is_still or not detector.can_fit
         if self._fitted:  # No need to wait for the first frame.
             scheduler.prepare(detector.size)
-        join = Join(self._ordering)
+        join = Join(self._ordering, blurs=bool(source.options.blur))
         self.renderer = Renderer(source, targets, self.status, join, self.announce, control, detector.gpu)
         self._stopped_at = float("inf")
         self._stepping = control.spawn(f"steps {source.name}", self._run_steps)

@@ -6,6 +6,7 @@ from rtyolo.settings.boxes import BoxOptions
 from rtyolo.settings.capture import CaptureOptions
 from rtyolo.settings.drawing import DrawOptions
 from rtyolo.settings.group import Options
+from rtyolo.settings.labels import LabelOptions
 from rtyolo.settings.model import DetectorOptions
 from rtyolo.settings.outputs import OutputOptions
 from rtyolo.settings.tracking import TrackOptions
@@ -21,6 +22,7 @@ class SourceOptions(OutputOptions, DrawOptions, TrackOptions, CaptureOptions, Bo
 GROUPS: tuple[type[Options], ...] = (
     DetectorOptions,
     OutputOptions,
+    LabelOptions,
     DrawOptions,
     RunOptions,
     BoxOptions,

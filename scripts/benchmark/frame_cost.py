@@ -27,7 +27,9 @@ def walkers(names: tuple[str, ...]) -> list[rtyolo.Detections]:
         tops = 13 + 11 * np.sin(phases + 2 * np.pi * frame / LOOP)
         boxes = np.column_stack([columns, tops, columns + 2, tops + 6]) + random.normal(0, 0.05, (BOXES, 4))
         scores = np.sort(random.uniform(0.4, 0.9, BOXES))[::-1]
-        frames.append(rtyolo.Detections(*(part.astype("f") for part in (boxes, scores)), np.zeros(BOXES, "i"), names))
+        frames.append(
+            rtyolo.Detections(*(part.astype("f") for part in (boxes, scores)), np.zeros(BOXES, "i"), names)
+        )
     return frames
 
 
