@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, overload
 
 from rtyolo.detect.backend import Job
 from rtyolo.detect.device import Split, choose_gpu, split
+from rtyolo.detect.filters import Filter
 from rtyolo.detect.given import Given, given_pictures, loaded
 from rtyolo.detect.pool import LanePool, TiledPool
 from rtyolo.detect.tiles import Tiling
@@ -43,10 +43,12 @@ class Detector:
         tiles: str | tuple[int, int] | None = None,
         names: str | Path | None = None,
         family: str | None = None,
-        conf: float | None = None,
+        conf: float | str | Mapping[str, float] | None = None,
         iou: float | None = None,
         max_det: int | None = None,
         classes: str | Sequence[str | int] | None = None,
+        min_size: float | None = None,
+        ignore: str | Sequence[Any] | None = None,
     ) -> None:
         given = dict(locals())
         options, self.box_options = DetectorOptions.pick(given), BoxOptions.pick(given)
@@ -62,7 +64,7 @@ class Detector:
             bool(self.model.description.size_step) and not options.size and options.resize != "stretch"
         )
         self._tiling = Tiling(options.tiles, self.size, self._placement) if options.tiles else None
-        self._thresholds = self.thresholds(self.box_options)
+        self._filter = Filter(self.box_options, self.names, self.model.name)
         self._pools: dict[tuple[Size, Split], LanePool] = {}
         self._lock = threading.Lock()
 
@@ -85,8 +87,11 @@ class Detector:
         pool = self.prepare(self.size, 1 if len(given) <= 1 else None)
 
         def detect(batch: list[Given]) -> list[Detections]:
-            jobs = [self.job(loaded(picture), self.size, self._thresholds) for picture in batch]
-            return pool.detect(jobs, Stopwatch())
+            jobs = [self.job(loaded(picture), self.size, self._filter.thresholds) for picture in batch]
+            found = pool.detect(jobs, Stopwatch())
+            if self._filter.needed:
+                return [self._filter(own, job.picture.size) for own, job in zip(found, jobs, strict=True)]
+            return found
 
         step = pool.backend.max_batch
         if len(given) <= step:
@@ -98,8 +103,7 @@ class Detector:
         return found if listed or len(getattr(pictures, "shape", ())) == 4 else found[0]
 
     def thresholds(self, options: BoxOptions) -> Thresholds:
-        classes = options.classes and frozenset(map(self._class_id, options.classes))
-        return Thresholds(options.conf, options.iou, options.max_det, classes or None)
+        return Filter(options, self.names, self.model.name).thresholds
 
     def fitted_size(self, picture: Picture) -> Size:
         """The smallest input that holds this picture at the usual scale, so no work goes on padding."""
@@ -141,17 +145,6 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _class_id(self, wanted: str | int) -> int:
-        folded = [name.casefold() for name in self.names]
-        if isinstance(wanted, str) and wanted.casefold() in folded:
-            return self.names.index(wanted) if wanted in self.names else folded.index(wanted.casefold())
-        if str(wanted).isdecimal() and int(wanted) < len(self.names):
-            return int(wanted)
-        near = difflib.get_close_matches(str(wanted), self.names, 1)
-        hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(self.names[:20])}"
-        ending = "" if near else "." if len(self.names) <= 20 else " and more."
-        raise OptionError("classes", f"{self.model.name} has no class {wanted!r}. {hint}{ending}")
 
 
 def _load(options: DetectorOptions, gpu: int | None) -> Model:
