@@ -65,6 +65,10 @@ class RunOptions(Options):
         secret=True,
     )
     mqtt_events_only: bool = option(False, values.switch, "", "Send the broker events, but no detections.")
+    mqtt_snapshot: float = option(
+        10, values.number(0), "SECONDS", "Send each camera's picture this often, and at events. 0 sends none."
+    )
+    mqtt_discovery: bool = option(False, values.switch, "", "Have each camera appear in Home Assistant.")
     mqtt_ca: Path | None = option(
         None, values.path, "FILE", "Trust this authority, not the system's, for mqtts."
     )
@@ -75,3 +79,8 @@ class RunOptions(Options):
     webhook: str | None = option(
         None, values.text, "URL", "Post each event's JSON to this http[s] address.", secret=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mqtt_discovery and not self.mqtt:
+            raise OptionError("mqtt_discovery", "needs a broker's URL too.")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from time import monotonic
 
 from rtyolo.outputs.mqtt.broker import Broker, Presence
+from rtyolo.outputs.mqtt.retained import Retained
 from rtyolo.outputs.mqtt.sender import Message, Sender
 from rtyolo.outputs.mqtt.topics import Topics
 from rtyolo.outputs.sinks import Dropped
@@ -18,18 +18,17 @@ from rtyolo.system.control import Control, Grace
 class MqttSink:
     def __init__(self, options: RunOptions, monitor: Monitor, control: Control, dropped: Dropped) -> None:
         """A wrong login or certificate is an error. A broker that is down is not, until a file needs it."""
-        self._broker = Broker.named_in(options)
-        self._topics = Topics.under(self._broker.url.path)
-        self._options, self._monitor, self._control = options, monitor, control
-        self._sender = Sender(self._broker, control, dropped)
-        self._status = Presence(self._broker, self._topics.status, control)
-        self._cameras: dict[str, Presence] = {}
-        self._lock = threading.Lock()
+        broker = Broker.named_in(options)
+        self._topics = Topics.under(broker.url.path)
+        self._events_only, self._monitor = options.mqtt_events_only, monitor
+        self._sender = Sender(broker, control, dropped)
+        self._status = Presence(broker, self._topics.status, control)
+        self._retained = Retained(options, self._topics, self._sender, monitor, control)
 
     def put(self, line: JsonLine) -> None:
-        if line.event and line.event.event in ("connected", "disconnected"):
-            self._set_available(line.source, line.event.event == "connected")
-        if line.event or not self._options.mqtt_events_only:
+        if line.live:
+            self._retained.note(line)
+        if line.event or not self._events_only:
             # A topic for each picture would have no end.
             name = "pictures" if line.still else line.source
             topic = self._topics.of(name, "events" if line.event else "detections")
@@ -42,29 +41,14 @@ class MqttSink:
         )
 
     def ended(self, source: str) -> None:
-        with self._lock:
-            camera = self._cameras.pop(source, None)
-        if camera or any(status.live for status in self._monitor.status() if status.name == source):
-            self._sender.send(Message(self._topics.of(source, "availability"), b"offline"))
-        if camera:
-            camera.close()
+        self._retained.ended(source)
 
     def close(self) -> None:
         if self._sender.closing.is_set():
             return
-        connections = [self._sender, *self._cameras.values(), self._status]
+        connections = [self._sender, *self._retained.presences(), self._status]
         for connection in connections:
             connection.close()
         until = monotonic() + Grace.GOODBYE
         for connection in connections:
             connection.join(until)
-
-    def _set_available(self, source: str, online: bool) -> None:
-        topic = self._topics.of(source, "availability")
-        with self._lock:
-            if camera := self._cameras.get(source):
-                camera.set(online)
-            elif online:
-                self._cameras[source] = Presence(self._broker, topic, self._control)
-            else:
-                self._sender.send(Message(topic, b"offline"))

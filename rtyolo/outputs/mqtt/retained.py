@@ -1,0 +1,134 @@
+"""What the broker keeps for each camera: its availability, counts, picture and discovery message."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
+from time import monotonic, thread_time
+
+from rtyolo.outputs.jpeg import to_jpeg
+from rtyolo.outputs.mqtt.broker import Presence
+from rtyolo.outputs.mqtt.discovery import announcement
+from rtyolo.outputs.mqtt.sender import Message, Sender
+from rtyolo.outputs.mqtt.topics import Topics
+from rtyolo.results import JsonLine
+from rtyolo.settings.watching import RunOptions
+from rtyolo.status import Monitor, SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.stopwatch import Stopwatch
+
+ROUND_SECONDS = 0.25
+IN_VIEW_ROUNDS = 8
+"""An object stays in view for this many rounds, so that a missed frame switches no light off."""
+SNAPSHOT_WIDTH = 1280
+CORE_SHARE = 0.1
+"""The most of one core that pictures may take."""
+
+_WORTH_A_PICTURE = ("connected", "crossing", "enter")
+
+
+@dataclass
+class _Camera:
+    name: str
+    presence: Presence | None = None
+    """Only a camera that has been online needs a last will."""
+    result: JsonLine | None = None
+    in_view: deque[Counter[str]] = field(default_factory=lambda: deque(maxlen=IN_VIEW_ROUNDS))
+    picture_due: float = 0
+    said: dict[str, bytes] = field(default_factory=dict)
+
+
+class Retained:
+    def __init__(
+        self, options: RunOptions, topics: Topics, sender: Sender, monitor: Monitor, control: Control
+    ) -> None:
+        self._options, self._topics, self._sender = options, topics, sender
+        self._monitor, self._control = monitor, control
+        self._cameras: dict[str, _Camera] = {}
+        self._lock = threading.Lock()
+        self._paid_until = 0.0
+        control.spawn("mqtt retained", self._keep_fresh)
+
+    def note(self, line: JsonLine) -> None:
+        """A camera's result or event."""
+        event = line.event and line.event.event
+        with self._lock:
+            camera = self._cameras.get(line.source) or _Camera(line.source)
+            self._cameras[line.source] = camera
+            if not event:
+                camera.result = line
+            elif event in _WORTH_A_PICTURE:
+                camera.picture_due = min(camera.picture_due, monotonic())
+            if event in ("connected", "disconnected") and camera.presence:
+                camera.presence.set(event == "connected")
+            elif event == "connected":
+                topic = self._topics.of(camera.name, "availability")
+                camera.presence = Presence(self._sender.broker, topic, self._control)
+
+    def ended(self, source: str) -> None:
+        status = next((status for status in self._monitor.status() if status.name == source), None)
+        with self._lock:
+            camera = self._cameras.pop(source, None) or _Camera(source)
+            camera.in_view.clear()
+            if camera.presence:  # That connection may be down, so the sender says "offline" too.
+                camera.presence.close()
+                camera.presence, camera.said = None, {}
+            if status and (status.live or status.tally):
+                self._describe(camera, status)
+
+    def presences(self) -> list[Presence]:
+        with self._lock:
+            return [camera.presence for camera in self._cameras.values() if camera.presence]
+
+    def _keep_fresh(self, _: Stopwatch) -> None:
+        connections = 0
+        while not self._sender.closing.wait(ROUND_SECONDS):
+            with self._lock:
+                cameras = sorted(self._cameras.values(), key=lambda camera: camera.picture_due)
+                if connections != (connections := self._sender.connections):
+                    for camera in cameras:  # A broker that has restarted may have kept nothing.
+                        camera.said, camera.picture_due = {}, 0
+            statuses = {status.name: status for status in self._monitor.status()} if cameras else {}
+            for camera in cameras:
+                if self._sender.keeping_up and (status := statuses.get(camera.name)):
+                    self._refresh(camera, status)
+
+    def _refresh(self, camera: _Camera, status: SourceStatus) -> None:
+        running = status.state == "running"
+        boxes = json.loads(camera.result.text)["detections"] if camera.result and running else ()
+        with self._lock:
+            if self._cameras.get(camera.name) is not camera:
+                return
+            camera.in_view.append(Counter(box["label"] for box in boxes))
+            self._describe(camera, status)
+        due = monotonic() > max(camera.picture_due, self._paid_until - ROUND_SECONDS)
+        if self._options.mqtt_snapshot and running and due and camera.result:
+            self._send_picture(camera)
+
+    def _describe(self, camera: _Camera, status: SourceStatus) -> None:
+        """Say whatever has changed."""
+        states = {}
+        if status.detected:
+            counts = status.tally.to_record() if status.tally else {"lines": {}, "zones": {}}
+            counts["objects"] = reduce(or_, camera.in_view, Counter[str]())
+            states[self._topics.of(camera.name, "counts")] = json.dumps(counts, sort_keys=True).encode()
+        if status.live and not camera.presence:
+            states[self._topics.of(camera.name, "availability")] = b"offline"
+        if status.live and self._options.mqtt_discovery:
+            states.update([announcement(self._topics, status, bool(self._options.mqtt_snapshot))])
+        for topic, payload in states.items():
+            if camera.said.get(topic) != payload:
+                self._sender.send(Message(topic, payload))
+        camera.said = states
+
+    def _send_picture(self, camera: _Camera) -> None:
+        started, cpu = monotonic(), thread_time()
+        if preview := self._monitor.preview(camera.name):
+            camera.picture_due = started + self._options.mqtt_snapshot
+            jpeg = to_jpeg(preview.picture, SNAPSHOT_WIDTH)
+            self._sender.send(Message(self._topics.of(camera.name, "snapshot"), jpeg))
+            self._paid_until = max(self._paid_until, started) + (thread_time() - cpu) / CORE_SHARE
