@@ -5,6 +5,8 @@ from __future__ import annotations
 import hmac
 import logging
 import re
+from collections.abc import Iterable
+from urllib.parse import unquote, unquote_plus
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -19,7 +21,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-_OPEN_PATHS = ("/page.css", "/icon.svg")
+_OPEN_PATHS = ("/page.css", "/icon.svg", "/token.js")
 """What the form that asks for the token needs."""
 _COOKIE_SECONDS = 30 * 86400
 
@@ -32,7 +34,7 @@ class Access:
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            response = self._turn_away(request) or await handler(request)
+            response = await self._turn_away(request) or await handler(request)
         except web.HTTPException as error:
             response = web.Response(status=error.status, text=error.text)
         except Exception as error:
@@ -43,29 +45,57 @@ class Access:
             response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
         return response
 
-    def _turn_away(self, request: web.Request) -> web.Response | None:
+    async def _turn_away(self, request: web.Request) -> web.Response | None:
         if not self._proof:
             # A site whose name is made to point at this machine still sends that name.
             if _LOOPBACK.fullmatch(request.headers.get("Host", "")):
                 return None
             return web.Response(status=403, text="Ask for localhost, or set a token to use another name.\n")
-        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        token = request.query.get("token", bearer if scheme.lower() == "bearer" else None)
-        offered = request.cookies.get(self._cookie, "") if token is None else _proof(token)
-        if offered.isascii() and hmac.compare_digest(offered, self._proof):
-            return self._sign_in(self._proof) if request.path == "/" and "token" in request.query else None
-        if request.path in _OPEN_PATHS:
+        typed, at_front = await _typed_tokens(request), request.path == "/"
+        if _among(self._proof, map(_proof, typed)):
+            return self._sign_in(request, self._proof) if at_front else None
+        if request.path in _OPEN_PATHS or (not typed and self._remembered(request, self._proof)):
             return None
-        response = page_file("token.html") if request.path == "/" else web.Response(text="Needs the token.\n")
+        response = page_file("token.html") if at_front else web.Response(text="Needs the token.\n")
+        if typed and at_front:
+            response.text = (response.text or "").replace(" hidden>", ">")
         response.set_status(401)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
-    def _sign_in(self, proof: str) -> web.Response:
-        """Move the token out of the address bar."""
+    def _remembered(self, request: web.Request, proof: str) -> bool:
+        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return _among(proof, [_proof(bearer)])
+        # Runs behind one proxy may each have a cookie of this name.
+        return _among(f"{self._cookie}={proof}", re.split(r";\s*", request.headers.get("Cookie", "")))
+
+    def _sign_in(self, request: web.Request, proof: str) -> web.Response:
+        """Trade the token for a cookie. With no path, that keeps to the prefix that a proxy has given us."""
         response = web.Response(status=303, headers={"Location": "./"})
-        response.set_cookie(self._cookie, proof, max_age=_COOKIE_SECONDS, httponly=True, samesite="Lax")
+        secure = request.headers.get("X-Forwarded-Proto") == "https"
+        response.set_cookie(
+            self._cookie,
+            proof,
+            max_age=_COOKIE_SECONDS,
+            path="",
+            secure=secure,
+            httponly=True,
+            samesite="Lax",
+        )
         return response
+
+
+async def _typed_tokens(request: web.Request) -> list[str]:
+    """From the form or the address, where people mean + as itself and programs mean a space."""
+    if request.method == "POST" and request.path == "/":
+        return [str((await request.post()).get("token", ""))]
+    found = re.search(r"(?:^|&)token=([^&]*)", request.rel_url.raw_query_string)
+    return [unquote(found[1]), unquote_plus(found[1])] if found else []
+
+
+def _among(secret: str, offered: Iterable[str]) -> bool:
+    return any(one.isascii() and hmac.compare_digest(one, secret) for one in offered)
 
 
 def _proof(token: str) -> str:

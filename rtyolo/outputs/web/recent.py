@@ -36,10 +36,12 @@ class Recent:
             return
         number, files = next(self._numbers), {}
         record = {**event.to_record(), "source": source, "id": f"{self._run}-{number}"}
-        for key in "path", "snapshot":
-            if path := record.pop(key, None):
-                name = f"{record['id']}-{key}{Path(path).suffix}"
-                files[name], record["clip" if key == "path" else key] = Path(path).absolute(), f"clips/{name}"
+        if event.event == "clip":
+            record["file"] = Path(record["path"]).name
+            for key, path in ("clip", record.pop("path")), ("snapshot", record["snapshot"]):
+                if path:
+                    name = record["id"] + Path(path).suffix
+                    files[name], record[key] = Path(path).absolute(), f"clips/{name}"
         with self._lock:
             (self._clips if event.event == "clip" else self._others).append(_Entry(number, record, files))
 
