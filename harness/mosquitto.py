@@ -51,7 +51,7 @@ class Mosquitto:
         """Hears every topic. A later one of the same name gets what was sent in between."""
         heard, subscribed = Heard(), []
         client = Client(CallbackAPIVersion.VERSION2, name, clean_session=False)
-        client.on_message = lambda _, __, message: heard.append((message.topic, message.payload.decode()))
+        client.on_message = lambda _, __, message: heard.append((message.topic, message.payload))
         client.on_subscribe = lambda *_: subscribed.append(True)
         client.connect("127.0.0.1", self.port)
         client.subscribe("#", qos=1)
@@ -72,6 +72,9 @@ class Mosquitto:
 
 class Heard(list):
     def words(self, topic):
+        return [payload.decode() for payload in self.payloads(topic)]
+
+    def payloads(self, topic):
         return [payload for on, payload in self if on == topic]
 
     def records(self, topic, at_least=0):

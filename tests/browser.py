@@ -84,6 +84,15 @@ class Page:
         metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
         self.call("Emulation.setDeviceMetricsOverride", **metrics)
 
+    def click(self, selector, x=0.5, y=0.5):
+        """With the mouse, at these shares of the element's width and height."""
+        element = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"{element}.scrollIntoView({{block: 'nearest'}})")
+        box = self.evaluate(f"{element}.getBoundingClientRect().toJSON()")
+        place = {"x": box["x"] + x * box["width"], "y": box["y"] + y * box["height"]}
+        for kind in "mousePressed", "mouseReleased":
+            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
+
     def screenshot(self):
         """The bytes of a PNG."""
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -1,3 +1,5 @@
+import json
+import re
 import signal
 import subprocess
 import threading
@@ -5,15 +7,19 @@ from contextlib import closing
 from urllib.parse import quote
 
 import cv2
+import numpy as np
+import psutil
 import pytest
 
 import rtyolo
 from harness.mosquitto import Mosquitto, certificate
 from harness.support import RTYOLO, free_port, wait_for
 from harness.toy import lines_of, scene, write_clip
-from rtyolo.outputs.mqtt import sender as courier
+from rtyolo.errors import OutputError
+from rtyolo.outputs.mqtt import sender
 from rtyolo.outputs.mqtt.sink import MqttSink
 from rtyolo.settings.watching import RunOptions
+from tests.staged import StagedRun, line
 
 PASSWORD = "s3cret/p@ss#word"
 
@@ -30,8 +36,8 @@ def send(command, toy, clip):
     return lambda *more: command("run", clip, "-m", toy, "--max-frames", 3, "--mqtt", *more)
 
 
-def record(frame, **more):
-    return {"source": "cam", "frame": frame, "padding": "x" * 60, **more}
+def sink_for(run, url, **options):
+    return closing(MqttSink(RunOptions(mqtt=url, **options), run, run.control, run.drop))
 
 
 def frames(records):
@@ -91,7 +97,7 @@ def test_a_wrong_password_stops_the_run_before_it_starts_and_is_not_shown(broker
     wait_for(lambda: mqtt_threads() <= before)
 
 
-def test_tls_checks_the_broker_and_can_prove_the_client(send, tmp_path):
+def test_tls_checks_the_broker_and_can_prove_the_client(send, tmp_path, monkeypatch):
     ca = certificate(tmp_path, "ca")
     server, client = certificate(tmp_path, "server", ca), certificate(tmp_path, "client", ca)
     settings = f"cafile {ca}", f"certfile {server}", f"keyfile {server.with_suffix('.key')}"
@@ -101,8 +107,10 @@ def test_tls_checks_the_broker_and_can_prove_the_client(send, tmp_path):
         for untrusted in [url], [url.replace("127.0.0.1", "localhost"), "--mqtt-ca", ca]:
             status, _, errors = send(*untrusted, *proof)
             assert status == 1 and "certificate is not trusted" in errors
-        assert "may want a client certificate" in send(url, "--mqtt-ca", ca)[2]
-        assert "may want mqtts://" in send(url.replace("mqtts", "mqtt"))[2]
+        with monkeypatch.context() as patch:
+            patch.setattr(sender, "PATIENCE_SECONDS", 0.1)
+            assert "may want a client certificate" in send(url, "--mqtt-ca", ca)[2]
+            assert "may want mqtts://" in send(url.replace("mqtts", "mqtt"))[2]
         with broker.subscriber() as heard:
             assert send(url, "--mqtt-ca", ca, *proof)[0] == 0
             assert frames(heard.records("rtyolo/clip/detections", 3)) == [0, 1, 2]
@@ -112,6 +120,8 @@ def test_tls_checks_the_broker_and_can_prove_the_client(send, tmp_path):
     ("arguments", "problem"),
     [
         (["127.0.0.1"], "such as mqtt://"),
+        (["site:s3cret"], "such as mqtt://"),
+        (["mqtt://site:s3cret"], "such as mqtt://"),
         (["http://me:s3cret@127.0.0.1"], "does not start with mqtt://"),
         (["mqtt://two..dots"], "not a host name"),
         (["mqtt://127.0.0.1/site/+"], "topic prefix"),
@@ -126,62 +136,75 @@ def test_a_wrong_option_gets_one_line(send, arguments, problem):
     assert status == 2 and problem in errors and errors.count("\n") == 1 and "s3cret" not in errors
 
 
-def test_without_a_broker_the_video_goes_on_and_the_loss_is_counted(toy, clip, tmp_path, caplog):
-    cv2.imwrite(str(picture := tmp_path / "a.png"), scene())
-    video, still = rtyolo.run(clip, picture, model=toy, mqtt=f"mqtt://127.0.0.1:{free_port()}")
-    assert (video.detected, video.dropped, still.dropped) == (60, {"mqtt": 60}, {"mqtt": 1})
-    assert sum("Connection refused" in message for message in caplog.messages) == 1
+def test_a_file_run_with_no_broker_fails(send, monkeypatch):
+    monkeypatch.setattr(sender, "PATIENCE_SECONDS", 0.2)
+    status, _, errors = send(url := f"mqtt://127.0.0.1:{free_port()}")
+    assert status == 1 and "dropped by mqtt" in errors
+    assert errors.endswith(f"error: results did not reach {url}: can't connect: Connection refused.\n")
 
 
-def test_an_outage_keeps_the_events_and_the_newest_detections(broker, monkeypatch):
-    monkeypatch.setattr(courier, "HELD_BYTES", 2000)
+def test_a_file_waits_for_the_broker_while_a_camera_keeps_the_run_going(broker, monkeypatch):
+    monkeypatch.setattr(sender, "PATIENCE_SECONDS", 0)
     with broker.subscriber():
         pass
     broker.stop()
-    lost = []
-    with closing(MqttSink(RunOptions(mqtt=broker.url), ["cam"], lost.append)) as sink:
-        sink.write(record(0, event="crossing"))
+    with sink_for(run := StagedRun("cam"), broker.url) as sink:
+        sink.put(line(source="file", live=False))
+        threading.Timer(0.2, broker.start).start()
+        sink.wait_for_room("file")
+        with broker.subscriber() as heard:
+            assert frames(heard.records("rtyolo/file/detections", 1)) == [0]
+    assert not run.lost and not run.control.error
+
+
+def test_an_outage_keeps_the_events_and_the_newest_detections(broker, monkeypatch):
+    monkeypatch.setattr(sender, "HELD_BYTES", 2000)
+    with broker.subscriber():
+        pass
+    broker.stop()
+    with sink_for(run := StagedRun(), broker.url) as sink:
+        sink.put(line(0, "crossing"))
         for frame in range(200):
-            sink.write(record(frame))
-        assert 175 < len(lost) < 200
+            sink.put(line(frame))
+        assert 175 < (lost := run.lost["cam", "mqtt"]) < 200
         broker.start()
         with broker.subscriber() as heard:
-            kept = heard.records("rtyolo/cam/detections", 200 - len(lost))
-            assert frames(kept) == list(range(len(lost), 200))
+            assert frames(heard.records("rtyolo/cam/detections", 200 - lost)) == list(range(lost, 200))
             assert frames(heard.records("rtyolo/cam/events")) == [0]
             heard.wait_until("rtyolo/status", "online")
+    assert not run.control.error
 
 
 def test_a_file_waits_for_a_slow_broker_and_loses_nothing(broker, monkeypatch):
-    monkeypatch.setattr(courier, "HELD_BYTES", 2000)
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 30)
-    lost = []
+    monkeypatch.setattr(sender, "HELD_BYTES", 2000)
     with broker.subscriber() as heard:
-        with closing(MqttSink(RunOptions(mqtt=broker.url), ["cam"], lost.append)) as sink:
+        with sink_for(run := StagedRun(), broker.url) as sink:
             for frame in range(300):
                 if frame in (0, 299):
                     broker.process.send_signal(signal.SIGSTOP)
                     threading.Timer(0.5, broker.process.send_signal, [signal.SIGCONT]).start()
-                sink.write(record(frame))
-        assert lost == [] and frames(heard.records("rtyolo/cam/detections", 300)) == list(range(300))
+                sink.wait_for_room("cam")
+                sink.put(line(frame, live=False))
+        assert not run.lost and frames(heard.records("rtyolo/cam/detections", 300)) == list(range(300))
 
 
-@pytest.mark.parametrize(("live", "patience"), [({"utc": ""}, 1000), ({}, 0.2)], ids=["camera", "file"])
+@pytest.mark.parametrize(("live", "patience"), [(True, 1000), (False, 0.2)], ids=["camera", "file"])
 def test_a_frozen_broker_holds_nothing_up(broker, monkeypatch, live, patience):
-    lost, stopping = [], threading.Event()
-    sink = MqttSink(RunOptions(mqtt=broker.url), ["cam"], lost.append, stopping)
-    monkeypatch.setattr(courier, "HELD_BYTES", 2000)
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", patience)
+    opened = sink_for(run := StagedRun(), broker.url)
+    monkeypatch.setattr(sender, "HELD_BYTES", 2000)
+    monkeypatch.setattr(sender, "PATIENCE_SECONDS", patience)
     broker.process.send_signal(signal.SIGSTOP)
 
     def work():
-        for frame in range(1000):
-            sink.write(record(frame, **live))
-        stopping.set()
-        sink.close()
+        with opened as sink:
+            for frame in range(1000):
+                if not live:
+                    sink.wait_for_room("cam")
+                sink.put(line(frame, live=live))
 
     threading.Thread(target=work, daemon=True).start()
-    wait_for(lambda: len(lost) == 1000)
+    wait_for(lambda: run.lost.total() == 1000)
+    assert isinstance(run.control.error, OutputError) != live
 
 
 def test_availability_follows_the_camera_and_the_will_covers_a_kill(broker, mediamtx, toy, clip):
@@ -208,8 +231,67 @@ def test_availability_follows_the_camera_and_the_will_covers_a_kill(broker, medi
 
 
 def test_one_run_ending_does_not_mark_another_as_offline(broker):
-    options = RunOptions(mqtt=broker.url)
-    with broker.subscriber() as heard, closing(MqttSink(options, [])):
-        with closing(MqttSink(options, [])):
+    with broker.subscriber() as heard, sink_for(StagedRun(), broker.url):
+        with sink_for(StagedRun(), broker.url):
             wait_for(lambda: len(heard.words("rtyolo/status")) == 2)
         wait_for(lambda: heard.words("rtyolo/status")[2:] == ["offline", "online"])
+
+
+def test_every_camera_that_ends_is_offline_and_leaves_nothing_behind(broker):
+    with broker.subscriber() as heard, sink_for(run := StagedRun(), broker.url) as sink:
+        heard.wait_until("rtyolo/status", "online")
+        threads, files = mqtt_threads(), psutil.Process().num_fds()
+        for number, events in enumerate([[], ["disconnected"], ["connected"]] * 5):
+            run.add(name := f"cam{number}")
+            for event in events:
+                sink.put(line(0, event, name))
+                heard.wait_until(
+                    f"rtyolo/{name}/availability", "online" if event == "connected" else "offline"
+                )
+            sink.ended(name)
+            heard.wait_until(f"rtyolo/{name}/availability", "offline")
+        wait_for(lambda: mqtt_threads() <= threads and psutil.Process().num_fds() <= files)
+
+
+def test_a_late_subscriber_gets_a_cameras_counts_picture_and_discovery(broker, mediamtx, toy, clip):
+    mediamtx.camera(clip)
+    options = {
+        "mqtt": broker.url,
+        "mqtt_discovery": True,
+        "detect_fps": 5,
+        "zones": 'the "bay"=0,0,100%,100%',
+    }
+    counts = {"objects": {"block": 1}, "lines": {}, "zones": {'the "bay"': {"block": 1}}}
+    with broker.subscriber() as heard, rtyolo.stream(f"door={mediamtx.url()}", model=toy, **options):
+        wait_for(
+            lambda: counts in heard.records("rtyolo/door/counts") and heard.payloads("rtyolo/door/snapshot")
+        )
+    with broker.subscriber("late") as late:
+        late.wait_until("rtyolo/door/availability", "offline")
+        assert late.records("rtyolo/door/counts", 1) == [{**counts, "objects": {}}]
+        (jpeg,) = wait_for(lambda: late.payloads("rtyolo/door/snapshot"))
+        (topic,) = wait_for(lambda: [topic for topic, _ in late if topic.startswith("homeassistant/")])
+    assert np.median(np.abs(cv2.imdecode(np.frombuffer(jpeg, np.uint8), 1).astype(int) - scene())) < 5
+    assert re.fullmatch(r"homeassistant/device/[\w-]+/config", topic, re.ASCII)
+    entities = {one["name"]: one for one in json.loads(late.payloads(topic)[0])["components"].values()}
+    assert len({one["unique_id"] for one in entities.values()}) == 6
+    assert entities["Snapshot"]["image_topic"] == "rtyolo/door/snapshot"
+    assert entities["Connected"]["state_topic"] == entities["Occupancy"]["availability_topic"]
+    template = r"""{{ value_json.get("zones", {}).get("the \"bay\"", {}).values() | sum }}"""
+    assert entities['the "bay" objects']["value_template"] == template
+
+
+def test_an_event_brings_a_picture_and_a_restarted_broker_is_told_everything_again(broker, tmp_path):
+    with sink_for(run := StagedRun("cam"), broker.url, mqtt_snapshot=1000) as sink:
+        with broker.subscriber() as heard:
+            for pictures, event in (1, None), (2, "crossing"):
+                sink.put(line(0, event))
+                wait_for(lambda wanted=pictures: len(heard.payloads("rtyolo/cam/snapshot")) == wanted)
+        broker.process.kill()  # So it saves nothing.
+        broker.process.wait()
+        broker.start()
+        with broker.subscriber("late") as late:
+            assert late.records("rtyolo/cam/counts", 1) and wait_for(
+                lambda: late.payloads("rtyolo/cam/snapshot")
+            )
+    assert not run.control.error

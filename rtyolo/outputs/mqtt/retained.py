@@ -70,7 +70,7 @@ class Retained:
                 camera.presence = Presence(self._sender.broker, topic, self._control)
 
     def ended(self, source: str) -> None:
-        status = next((status for status in self._monitor.status() if status.name == source), None)
+        status = self._monitor.source(source)
         with self._lock:
             camera = self._cameras.pop(source, None) or _Camera(source)
             camera.in_view.clear()
@@ -92,9 +92,8 @@ class Retained:
                 if connections != (connections := self._sender.connections):
                     for camera in cameras:  # A broker that has restarted may have kept nothing.
                         camera.said, camera.picture_due = {}, 0
-            statuses = {status.name: status for status in self._monitor.status()} if cameras else {}
             for camera in cameras:
-                if self._sender.keeping_up and (status := statuses.get(camera.name)):
+                if self._sender.keeping_up and (status := self._monitor.source(camera.name)):
                     self._refresh(camera, status)
 
     def _refresh(self, camera: _Camera, status: SourceStatus) -> None:

@@ -86,13 +86,11 @@ class Routes:
         if width is not None and not (width.isdecimal() and len(width) <= 5 and int(width)):
             return web.Response(status=400, text="width is a whole number of pixels.\n")
         source = os.fsdecode(unquote_to_bytes(request.rel_url.raw_path)[len("/snapshot/") : -len(".jpg")])
-        state = next((status.state for status in self._monitor.status() if status.name == source), None)
-        if not state:
+        if not (status := self._monitor.source(source)):
             return web.Response(status=404, text="No source has this name.\n")
         # A lost camera's last frame must not pass for a new one.
-        snapshot = (
-            await self._snapshots.get(source, int(width) if width else None) if state in _WELL else None
-        )
+        well = status.state in _WELL
+        snapshot = await self._snapshots.get(source, int(width) if width else None) if well else None
         if not snapshot:
             return web.Response(status=503, text="This source has no frame to show.\n")
         headers = {"ETag": f'"{snapshot.tag}"'}

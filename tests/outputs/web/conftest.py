@@ -1,9 +1,11 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from harness.toy import write_clip
 from rtyolo import Stream
+from rtyolo.outputs.web import WebServer
+from rtyolo.settings.watching import RunOptions
 
 
 @pytest.fixture
@@ -12,6 +14,15 @@ def watch(toy):
     with ExitStack() as runs:
         yield lambda *sources, **options: runs.enter_context(
             Stream(sources, {"model": toy, "web": 0, **options}, iterable=False)
+        )
+
+
+@pytest.fixture
+def serve():
+    """Starts a server for a `StagedRun`."""
+    with ExitStack() as servers:
+        yield lambda run, **options: servers.enter_context(
+            closing(WebServer(RunOptions(web=0, **options), run, run.control))
         )
 
 

@@ -1,11 +1,19 @@
+import shlex
+import tomllib
+
 import cv2
 import numpy as np
 import pytest
 
 import rtyolo
+from harness.nginx import tls_proxy
 from harness.support import wait_for
-from harness.toy import RED, write_model
+from harness.toy import RED, scene, write_model
+from rtyolo.cli.flags import Parser
+from rtyolo.regions import LineCount, Tally
+from rtyolo.settings.options import GROUPS, SourceOptions
 from tests.browser import chromium
+from tests.staged import StagedRun, line
 
 MARKUP = "<img src=x onerror=window.ran=1>"
 
@@ -52,15 +60,109 @@ def test_the_page_is_live_shows_names_as_text_and_fits_a_phone(
     assert [error for error in page.errors() if "status of 503" not in str(error)] == []
 
     run.close()
+    wait_for(lambda: "has finished" in text(page))
+    assert f"{run.status()[0].frames} of 480" in text(page) and "running" not in text(page)
+
+
+def test_behind_a_tls_proxy_the_form_takes_the_token_and_a_snapshot_plays_its_clip(
+    page, serve, clip, tmp_path
+):
+    server = serve(run := StagedRun("cam"), web_token="a+b &é")
+    cv2.imwrite(str(snapshot := tmp_path / "best.jpg"), scene())
+    server.put(line(0, "crossing", line="gate", direction="in", label=MARKUP))
+    server.put(line(9, "clip", path=str(clip), snapshot=str(snapshot), seconds=2.0, labels=["block"]))
+    page.call("Security.setIgnoreCertificateErrors", ignore=True)
+    with tls_proxy(tmp_path, server.url) as url:
+        page.open(f"{url}?token=wr0ng")
+        assert "not the token" in text(page) and page.evaluate("location.href") == url
+        page.open(url)
+        assert "Enter the token" in text(page) and "not the token" not in text(page)
+        for typed, words in ("wr0ng", "not the token"), ("a+b &é", "1 of 1 running"):
+            page.evaluate(f"token.value = '{typed}'")
+            page.submit()
+            wait_for(lambda words=words: words in text(page))
+            assert page.evaluate("location.href") == url
+        (cookie,) = page.call("Network.getCookies")["cookies"]
+        assert (cookie["path"], cookie["secure"]) == ("/cameras", True)
+
+        wait_for(lambda: any("snapshot" in url and status == 200 for url, status in loaded(page)))
+        wait_for(lambda: page.evaluate("document.querySelector('#clips img').naturalWidth") == 320)
+        assert f"{MARKUP} in at gate" in text(page)
+        page.click("#clips button")
+        wait_for(lambda: page.evaluate("document.querySelector('video').currentTime") > 0)
+        page.click("#player button")
+        assert not page.evaluate("player.open")
+        assert all(address.startswith(url) for address, _ in loaded(page))
+
+        crossings = {"in": {"block": 20}, "out": {"block": 12}}
+        run.statuses["cam"].tally, run.finished = Tally({"gate": LineCount("gate", (), crossings)}, {}), True
+        server.close()
+        wait_for(lambda: "has finished" in text(page))
+        assert "out 12" in text(page)
+
+
+def test_the_page_says_what_is_wrong_and_asks_once_for_what_has_finished(page, serve):
+    run, long = StagedRun(), "warehouse-north-loading-bay-entrance-camera-" * 2
+    run.add("done", live=False, state="finished")
+    run.add("frozen", frame_age_seconds=14.2)
+    run.add("down", state="reconnecting", problem="the password was refused")
+    run.add(long, dropping=("record",))
+    run.stages = {"engine": (1.0, 10), "decode": (3.0, 1000)}
+    page.resize(1400, 1400)
+    page.open((server := serve(run)).url)
+    wait_for(lambda: "This picture is 14 s old" in text(page))
+    for words in "stalled", "the password was refused", "record can't keep up", "1 dropping":
+        assert words in text(page)
+    assert page.evaluate("[...document.querySelectorAll('h2')].every((h) => h.scrollWidth <= h.clientWidth)")
+
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('.trouble p'))")
+    run.stages, run.statuses["down"].frames = {"engine": (2.0, 20), "decode": (6.0, 2000)}, 777
+    wait_for(lambda: "777" in text(page))
+    assert page.evaluate("getSelection().toString()").strip() == "the password was refused"
+    assert page.evaluate("stages.innerText").split() == ["decode", "75%", "3.00", "engine", "25%", "100.00"]
+    assert sum("snapshot/done" in url for url, _ in loaded(page)) == 1
+
+    # A link that goes quiet, with no error to tell of it.
+    page.resize(360, 500)
+    page.call("Fetch.enable")
+    page.evaluate("scrollTo(0, 1e6)")
     wait_for(lambda: "No answer" in text(page))
-    assert not shows_the_block(page)
+    assert "running" not in text(page) and not shows_the_block(page)
+    assert 0 <= page.evaluate("summary.getBoundingClientRect().top") < 100
+    page.call("Fetch.disable")
+    server.close()
 
 
-def test_the_form_takes_the_token_and_keeps_it_out_of_the_address(page, watch, long_clip):
-    run = watch(long_clip, web_token="a+b &é")
-    page.open(run.web_url)
-    assert "Enter the token" in text(page)
-    page.evaluate("token.value = 'a+b &é'")
-    page.submit()
-    assert page.evaluate("location.href") == run.web_url
-    wait_for(lambda: any("snapshot" in url and status == 200 for url, status in loaded(page)))
+def test_a_camera_opens_large_and_what_is_drawn_on_it_is_a_flag_and_toml(page, serve):
+    run = StagedRun()
+    run.add("front door", scene(180, 320))
+    page.resize(360, 700)
+    page.open(serve(run).url)
+    shape = "(({width, height}) => [width, height])(document.querySelector('canvas').getBoundingClientRect())"
+    wait_for(lambda: "running" in text(page) and np.divide(*page.evaluate(shape)) < 0.7)
+    page.click(".view")
+    for size in [360, 700], [700, 360]:
+        page.resize(*size)
+        wait_for(lambda size=size: page.evaluate(shape) == size)
+    page.evaluate("performance.clearResourceTimings()")
+    wait_for(lambda: sum("snapshot" in url for url, _ in loaded(page)) > 3)
+
+    (parser := Parser()).add_groups(*GROUPS)
+    corners = [(0.1, 0.2), (0.9, 0.2), (0.5, 0.8)]
+    for kind, key, points in (
+        ("line", "lines", corners[:2]),
+        ("zone", "zones", corners),
+        ("ignore",) * 2 + (corners,),
+    ):
+        page.click(f"[value={kind}]")
+        page.evaluate("""document.querySelector('#sketch input').value = `Al's "gate"`""")
+        width, height = page.evaluate(shape)
+        for x, y in points:  # The picture has bars on both sides.
+            page.click("#board", 0.5 + (x - 0.5) * height * 180 / 320 / width, y)
+        flag, toml = page.evaluate("[flag.textContent, toml.textContent]")
+        (region,) = getattr(SourceOptions.pick(vars(parser.parse_args(shlex.split(flag)))), key)
+        assert np.allclose(region.points, points, atol=0.01)
+        assert getattr(SourceOptions(**tomllib.loads(toml)), key) == (region,)
+    page.click("#close")
+    wait_for(lambda: "1 of 1 running" in text(page))
+    assert page.errors() == []

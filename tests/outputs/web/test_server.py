@@ -15,13 +15,14 @@ from harness.support import wait_for
 from harness.toy import scene
 from rtyolo.outputs.draw import annotate as draw
 from rtyolo.outputs.web import snapshots
+from tests.staged import StagedRun, line
 
 GATE, ALL = "gate=160,240,160,0", "all=0,0,100%,100%"
 PATHS = ["/", "/page.js", "/status", "/snapshot/yard.jpg", "/healthz", "/metrics"]
 
 
 def address(run):
-    return "127.0.0.1", urlsplit(run.web_url).port
+    return "127.0.0.1", urlsplit(getattr(run, "web_url", None) or run.url).port
 
 
 def get(run, path, **headers):
@@ -145,6 +146,56 @@ def test_with_a_token_everything_needs_it(watch, long_clip, monkeypatch):
 def test_a_wrong_address_gets_one_line(command, toy, clip, arguments, problem):
     status, _, errors = command("run", clip, "-m", toy, "--web", *arguments)
     assert status == 2 and problem in errors and errors.count("\n") == 1
+
+
+def test_a_name_that_fails_to_resolve_is_no_usage_error(command, toy, clip, monkeypatch):
+    def fail(*_, **__):
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    monkeypatch.setattr(socket, "getaddrinfo", fail)
+    status, _, errors = command("run", clip, "-m", toy, "--web", "nvr.example:0")
+    assert (status, errors) == (
+        1,
+        "error: can't listen on nvr.example: Temporary failure in name resolution.\n",
+    )
+
+
+def test_a_token_in_the_address_may_hold_a_plus_or_a_space(serve):
+    for token, spellings in ("a+b/c=", ["a+b/c=", "a%2Bb%2Fc%3D"]), ("a b", ["a+b", "a%20b"]):
+        server = serve(StagedRun("cam"), web_token=token)
+        assert [get(server, f"/status?x=1&token={one}").status for one in (*spellings, "ab")] == [
+            200,
+            200,
+            401,
+        ]
+
+
+def test_health_is_degraded_while_an_output_drops(serve):
+    server = serve(run := StagedRun("cam"))
+    for dropping, word in (("record",), "degraded"), ((), "ok"):
+        run.statuses["cam"].dropping = dropping
+        assert health(server) == (200, word)
+
+
+def test_only_this_runs_clips_are_served(serve, tmp_path):
+    server = serve(StagedRun("cam"), web_token="t")
+    for name in "a.mp4", "a.jpg", "other.mp4":
+        (tmp_path / name).write_text(name)
+    server.put(line(0, "segment", path=str(tmp_path / "other.mp4")))
+    server.put(line(0, "clip", path=str(tmp_path / "a.mp4"), snapshot=str(tmp_path / "a.jpg")))
+    for frame in range(100):
+        server.put(line(frame, "crossing"))
+    events = json.loads(get(server, "/status?token=t").body)["events"]
+    assert [event["frame"] for event in events] == [*range(99, 79, -1), 0] and str(tmp_path) not in str(
+        events
+    )
+    clip, picture = (f"/{events[-1][key]}" for key in ("clip", "snapshot"))
+    assert get(server, f"{clip}?token=t", Range="bytes=2-").body == b"mp4"
+    assert get(server, f"{picture}?token=t").body == b"a.jpg" and get(server, clip).status == 401
+    for name in "a.mp4", "other.mp4", "..%2Fother.mp4", tmp_path / "other.mp4":
+        assert get(server, f"/clips/{name}?token=t").status == 404
+    (tmp_path / "a.mp4").unlink()
+    assert get(server, f"{clip}?token=t").status == 404
 
 
 def test_a_busy_port_stops_the_run_before_it_writes(run, command, toy, clip, tmp_path):

@@ -43,7 +43,7 @@ function clipCard(event) {
   return card;
 }
 
-player.onclick = (click) => click.target === player && player.close();
+player.addEventListener("click", ({ target }) => target === player && player.close());
 player.onclose = () => {
   video.removeAttribute("src");
   video.load(); // Lets go of the connection.

@@ -19,7 +19,7 @@ function summary(silence) {
   if (!sources.length) return "No sources yet";
   const running = [...run.tiles.values()].filter((tile) => tile.card.dataset.state === "running");
   const fps = sum(running.map((tile) => tile.source.fps)).toFixed(1);
-  return `${running.length} of ${sources.length} running, ${fps} FPS${count((one) => one.dropping.length, "dropping frames")}`;
+  return `${running.length} of ${sources.length} running, ${fps} FPS${count((one) => one.dropping.length, "dropping")}`;
 }
 
 function render() {

@@ -27,6 +27,6 @@ export function spell(kind, name, points, source) {
   const setting = kind === "ignore" ? `ignore = ["${numbers}"]` : `${kind}s.${tomlKey(name)} = "${numbers}"`;
   return {
     flag: `--${kind}${value.startsWith("-") ? "=" : " "}${forShell(value)}`,
-    toml: `# under [cameras.${tomlKey(source)}]\n${setting}`,
+    toml: `${setting}  # under [cameras.${tomlKey(source)}]`,
   };
 }

@@ -43,6 +43,7 @@ export class Tile {
 
   #pictured() {
     this.card.style.setProperty("--shape", this.canvas.width / this.canvas.height);
+    this.card.classList.toggle("tall", this.canvas.width < this.canvas.height);
     if (this.card.dataset.state !== this.source.state) this.render();
   }
 
@@ -57,7 +58,7 @@ export class Tile {
   #state(age) {
     const { state, live } = this.source;
     if (state === "finished" || state === "failed") return state;
-    if (this.run.finished) return "not started";
+    if (this.run.finished) return this.source.frames ? "finished" : "not started";
     if (this.run.lost) return "unknown";
     if (state === "connecting" && !live) return "waiting";
     return state === "running" && age > STALE_SECONDS ? "stalled" : state;
@@ -96,7 +97,7 @@ export class Tile {
 }
 
 function troubles({ problem, dropping, state }) {
-  const behind = dropping.length && state !== "finished" && `Dropping frames: ${dropping.join(" and ")} can't keep up.`;
+  const behind = dropping.length && state !== "finished" && `Dropping now: ${dropping.join(" and ")} can't keep up.`;
   return [problem, behind].filter(Boolean);
 }
 
