@@ -18,7 +18,7 @@ class _Preview:
 
 class StagedRun:
     def __init__(self, *cameras):
-        self.control, self.finished, self.lost = Control(False), False, Counter()
+        self.control, self.finished, self.lost = Control(), False, Counter()
         self.statuses, self.pictures, self.stages = {}, {}, {}
         for name in cameras:
             self.add(name)

@@ -72,7 +72,7 @@ class Webhook:
         self._posting: list[JsonLine] = []
         self._problem, self._posted_at, self._file_lost_to = "", 0.0, ""
         self._failing, self._given_up = threading.Event(), threading.Event()
-        self._thread = control.spawn("webhook", self._work)
+        self._thread = control.spawn("webhook", self._work, may_hang=True)
 
     def put(self, line: JsonLine) -> None:
         if line.event and self._queue.put(line, line.source, MOST_EVENTS):

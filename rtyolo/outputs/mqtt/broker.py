@@ -83,7 +83,7 @@ class Connection:
         client.connect_async(url.host, url.port or _PORTS[url.scheme], KEEPALIVE_SECONDS)
 
     def start(self, control: Control) -> None:
-        self._thread = control.spawn("mqtt", self._stay_connected)
+        self._thread = control.spawn("mqtt", self._stay_connected, may_hang=True)
 
     def up(self) -> None:
         pass

@@ -57,9 +57,9 @@ class Routes:
     async def _status(self, request: web.Request) -> web.Response:
         if "wait" in request.query:
             await self._hold()
-        finished, totals = self._monitor.finished, self._monitor.stage_totals().items()
+        totals = self._monitor.stage_totals().items()
         answer = {
-            "finished": finished,
+            "finished": self._ending.is_set() and self._monitor.finished,
             "sources": list(map(_record, self._monitor.status())),
             "stages": {stage: {"seconds": seconds, "frames": frames} for stage, (seconds, frames) in totals},
             "events": self._recent.records(),
