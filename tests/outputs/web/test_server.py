@@ -234,8 +234,8 @@ def test_a_stalled_viewer_holds_up_no_one_nor_the_end(watch, long_clip):
         stalled.sendall(b"GET /snapshot/yard.jpg HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1500)
         tags = set()
         wait_for(lambda: tags.add(get(run, "/snapshot/yard.jpg").headers["ETag"]) or len(tags) > 3)
-        run.close(30)
-        assert run.wait(0)
+        run.stop()
+        assert run.wait(30)
         with pytest.raises(ConnectionError):
             wait_for(lambda: not get(run, "/healthz"))
 
