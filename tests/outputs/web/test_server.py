@@ -219,7 +219,7 @@ def test_any_name_has_a_snapshot_and_metrics(watch, long_clip, tmp_path):
 
 def test_with_no_viewer_nothing_is_drawn(toy, clip, tmp_path, monkeypatch):
     drawn = []
-    monkeypatch.setattr(draw, "annotate", lambda *parts: drawn.append(parts))
+    monkeypatch.setattr(draw, "shapes_of", lambda *parts: drawn.append(parts))
     (status,) = rtyolo.run(clip, model=toy, web=0, jsonl=tmp_path / "a.jsonl")
     assert status.detected == 60 and not drawn
 
