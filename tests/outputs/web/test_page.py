@@ -1,3 +1,4 @@
+import re
 import shlex
 import tomllib
 
@@ -110,9 +111,9 @@ def test_the_page_says_what_is_wrong_and_asks_once_for_what_has_finished(page, s
     run.stages = {"engine": (1.0, 10), "decode": (3.0, 1000)}
     page.resize(1400, 1400)
     page.open((server := serve(run)).url)
-    wait_for(lambda: "This picture is 14 s old" in text(page))
+    wait_for(lambda: re.search(r"This picture is (1[4-9]|[2-9]\d) s old", text(page)))
     for words in "stalled", "the password was refused", "record can't keep up", "1 dropping":
-        assert words in text(page)
+        wait_for(lambda words=words: words in text(page))
     assert page.evaluate("[...document.querySelectorAll('h2')].every((h) => h.scrollWidth <= h.clientWidth)")
 
     page.evaluate("getSelection().selectAllChildren(document.querySelector('.trouble p'))")

@@ -51,7 +51,7 @@ export class Tile {
   #age(now) {
     this.#seenSince = this.#seen ? (this.#seenSince ?? now) : undefined;
     const { frame_age_seconds: atServer } = this.source;
-    const camera = atServer == null ? 0 : atServer + (this.run.lost ? (now - this.run.heardAt) / 1000 : 0);
+    const camera = atServer == null ? 0 : atServer + (now - this.run.heardAt) / 1000;
     return Math.max(camera, this.#seen ? (now - (this.feed.askedAt ?? this.#seenSince)) / 1000 : 0);
   }
 
@@ -70,7 +70,7 @@ export class Tile {
     const [pictured, running] = [this.feed.askedAt !== undefined, state === "running"];
     const old = pictured && !running && state !== "finished" ? `This picture is ${span(age)} old` : "";
     const note = NOTES[state] ?? (state === "stalled" && !pictured ? `No picture for ${span(age)}` : "");
-    const none = state === "finished" ? this.feed.absent || this.run.finished : !source.live && !source.frames;
+    const none = state === "finished" ? this.feed.absent || this.run.finished : state === "failed" || (!source.live && !source.frames);
     this.card.classList.toggle("bare", !pictured && none);
     show(this.part(".state"), state);
     show(this.part(".view span"), [note, old].filter(Boolean).join("\n"));
