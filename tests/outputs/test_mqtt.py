@@ -65,8 +65,9 @@ def test_the_broker_gets_what_the_json_lines_hold(broker, command, toy, tmp_path
 def test_events_only_leaves_out_detections(broker, send):
     with broker.subscriber() as heard:
         send(broker.url, "--mqtt-events-only", "--zone", "all=0,0,100%,100%")
-        assert heard.records("rtyolo/clip/events", 1)[0]["counts"] == {"block": 1}
         heard.wait_until("rtyolo/status", "offline")
+        events = heard.records("rtyolo/clip/events")
+        assert next(one for one in events if one["event"] == "occupancy")["counts"] == {"block": 1}
         assert not heard.words("rtyolo/clip/detections")
 
 

@@ -20,9 +20,15 @@ MARKUP = "<img src=x onerror=window.ran=1>"
 
 
 @pytest.fixture(scope="module")
-def page():
+def browser():
     with chromium() as page:
         yield page
+
+
+@pytest.fixture
+def page(browser):
+    yield browser
+    browser.open("about:blank")
 
 
 def text(page):
