@@ -92,7 +92,7 @@ class Letterbox:
 
     def points_to_picture(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
         """Map [..., 2] points from network pixels back to the picture's, without clipping."""
-        return (points - np.array(self.offset, np.float32)) / np.array(self.scale, np.float32)
+        return np.divide(points - np.array(self.offset, np.float32), self.scale, dtype=np.float32)
 
     def to_network(self, boxes: Boxes) -> Boxes:
         """Map boxes from the picture's pixels into the network's."""

@@ -19,7 +19,7 @@ from rtyolo.geometry import iou
 from rtyolo.models import int8, plain
 from rtyolo.models.cache import Converted, store
 from rtyolo.models.graph import Graph
-from rtyolo.models.half import to_half
+from rtyolo.models.half import overflowing, to_half
 from rtyolo.models.precision import calibrated_path
 from rtyolo.models.runtime import Session
 from rtyolo.models.tune import tune
@@ -77,7 +77,7 @@ def calibrate(detector: Detector, footage: Path) -> Report:
     ranges = trials.choose(jobs, footage)
 
     graph = trials.graph.copy()
-    to_half(graph)
+    to_half(graph, overflowing(model.name, graph, model.description))
     int8.quantise(graph, ranges)
     converted = Converted(graph.to_bytes(), model.description, model.any_batch)
     held_out = [job._replace(thresholds=Thresholds()) for job in held_out]

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from rtyolo.errors import ModelError
 from rtyolo.geometry import Placement, Size
+from rtyolo.settings.values import MAX_INPUT_SIDE
 
 METADATA_KEY = "rtyolo"
 """Where an ONNX file that rtyolo wrote keeps its description."""
 
 FORMAT = 2
 """Format 1 has no `task` or `extra_shape`, and is still what a plain detector is written in."""
+
+SMALLEST_FINAL_SIDE = 128
+"""An NMS-free head picks its best 300 cells, and a smaller input may have fewer."""
 
 Precision = Literal["fp32", "fp16", "int8"]
 
@@ -93,16 +99,69 @@ class Description:
             heads = (head | {"anchors": tuple(map(tuple, head["anchors"]))} for head in fields["heads"])
             typed = {
                 "size": Size(*fields["size"]),
-                "names": tuple(fields["names"]),
+                "names": tuple(fields["names"]) if isinstance(fields["names"], list) else (),
                 "heads": tuple(Head(**head) for head in heads),
                 "layout": Layout(fields["layout"]),
                 "placement": Placement(fields["placement"]),
                 "task": Task(fields.get("task", Task.DETECT)),
                 "extra_shape": tuple(fields.get("extra_shape", ())),
             }
-            return cls(**fields | typed)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ModelError(f"the model's description is damaged ({error!r}).") from None
+            return cls(**fields | typed)._checked()
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise ModelError(f"the model's description is damaged ({error!r:.80}).") from None
+
+    def _checked(self) -> Description:
+        """A file's description may have been edited by hand."""
+        step, heads = 1 if self.size_step is None else self.size_step, self.heads
+        numbers = [self.scale, *(n for head in heads for n in (head.scale_x_y, *chain(*head.anchors)))]
+        anchored = all(head.anchors and {len(pair) for pair in head.anchors} == {2} for head in heads)
+        gridded = self.layout in (Layout.DARKNET, Layout.YOLOX)
+        count = self.extra_shape[0] if self.extra_shape else 0
+        extras: dict[Task, list[tuple[int, ...]]] = {
+            Task.DETECT: [()],
+            Task.SEGMENT: [(count,)],
+            Task.POSE: [(count, 2), (count, 3)],
+            Task.OBB: [(1,)],
+        }
+        sound = {
+            "size": _are_counts(*self.size, step) and not (self.size.width % step or self.size.height % step),
+            "names": self.names and all(name.encode().decode() == name for name in self.names),
+            "heads": _are_counts(*(head.stride for head in heads)) and (heads or not gridded),
+            "anchors": anchored or self.layout is not Layout.DARKNET,
+            "numbers": all(type(number) in (int, float) and 0 < number < 1e6 for number in numbers),
+            "pad": type(self.pad) is int and 0 <= self.pad <= 255,
+            "channels": self.channels in ("rgb", "bgr"),
+            "flags": all(type(flag) is bool for flag in (self.multi_label, *(h.new_coords for h in heads))),
+            "task": self.extra_shape in extras[self.task] and _are_counts(*self.extra_shape),
+        }
+        if wrong := [part for part, holds in sound.items() if not holds]:
+            raise ModelError(f"the model's description is damaged: check its {wrong[0]}.")
+        return self
+
+    def check_outputs(self, name: str, shapes: Sequence[tuple[int, ...]], size: Size) -> None:
+        """Refuse one picture's outputs if decoding would misread them."""
+        classes, grids = (
+            len(self.names),
+            [(size.height // h.stride, size.width // h.stride) for h in self.heads],
+        )
+        layouts: dict[Layout, list[tuple[int | None, ...]]] = {
+            Layout.DARKNET: [(len(head.anchors) * (5 + classes), None, None) for head in self.heads],
+            Layout.YOLOV5: [(None, 5 + classes + self.extra)],
+            Layout.YOLOV8: [(4 + classes + self.extra, None)],
+            Layout.YOLOX: [(sum(map(math.prod, grids)), 5 + classes)],
+            Layout.FINAL: [(None, 6 + self.extra)],
+        }
+        wanted = layouts[self.layout] + [(self.extra, None, None)] * (self.task is Task.SEGMENT)
+        lengths = zip(chain(*shapes), chain(*wanted), strict=False)
+        if [*map(len, shapes)] != [*map(len, wanted)] or any(b not in (a, None) for a, b in lengths):
+            raise ModelError(
+                f"{name} has outputs of shape {[list(shape) for shape in shapes]}, which don't fit "
+                f"the {self.layout} layout with {classes} classes."
+            )
+
+
+def _are_counts(*values: object) -> bool:
+    return all(type(value) is int and 0 < value <= MAX_INPUT_SIDE for value in values)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,30 +45,42 @@ def _download(file: Download) -> None:
         with progress(f"Downloading {file.path.name}") as update, FileLock(partial.with_suffix(".lock")):
             if _is_whole(file):
                 return
-            try:
-                checksum, done = hashlib.sha256(), 0
-                with partial.open("wb") as saved:
-                    for chunk in _chunks(file):
-                        saved.write(chunk)
-                        checksum.update(chunk)
-                        update(done := done + len(chunk), file.bytes, f"{done / 1e6:.0f} MB")
-                if checksum.hexdigest() != file.sha256:
-                    fault = "has the wrong checksum" if done >= file.bytes else f"ended at {done:,} bytes"
-                    raise ModelError(f"the download of {file.path.name} {fault}.")
-                partial.replace(file.path)
-            finally:
-                partial.unlink(missing_ok=True)
+            failures = []
+            for url in file.url, *file.mirrors:
+                try:
+                    _save(file, url, partial, update)
+                    return
+                except ModelError as error:
+                    failures.append(error)
+                finally:
+                    partial.unlink(missing_ok=True)
+            raise ModelError(f"{failures[0]}{' Every mirror failed too.' * bool(file.mirrors)}")
     except OSError as error:
         raise OutputError(f"can't write {file.path}: {first_line(error)}.") from None
 
 
-def _chunks(file: Download) -> Iterator[bytes]:
+def _save(file: Download, url: str, partial: Path, update: Callable[[int, int, str], None]) -> None:
+    checksum, done = hashlib.sha256(), 0
+    with partial.open("wb") as saved:
+        for chunk in _chunks(file, url):
+            saved.write(chunk)
+            checksum.update(chunk)
+            update(done := done + len(chunk), file.bytes, f"{done / 1e6:.0f} MB")
+    if checksum.hexdigest() != file.sha256:
+        fault = "has the wrong checksum" if done >= file.bytes else f"ended at {done:,} bytes"
+        raise ModelError(f"the download of {file.path.name} {fault}.")
+    partial.replace(file.path)
+
+
+def _chunks(file: Download, url: str) -> Iterator[bytes]:
     """Stops once there is more than the recipe promised."""
     from http.client import HTTPException
     from urllib.request import Request, urlopen
 
     try:
-        with urlopen(Request(file.url, headers={"User-Agent": "rtyolo"}), timeout=TIMEOUT_SECONDS) as reply:
+        with urlopen(Request(url, headers={"User-Agent": "rtyolo"}), timeout=TIMEOUT_SECONDS) as reply:
+            if reply.headers.get_content_type() == "text/html":
+                raise ModelError(f"can't download {file.path.name}: its address leads to a web page.")
             left = file.bytes + 1
             while left and (chunk := reply.read1(min(left, 2**20))):
                 left -= len(chunk)

@@ -31,6 +31,11 @@ def reads(node: NodeProto) -> list[str]:
     return [name for name in (*node.input, *inner) if name]
 
 
+def _text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that isn't UTF-8."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 class Graph:
     """Nodes are in running order, and every constant is in `constants`, however the file held it."""
 
@@ -41,7 +46,7 @@ class Graph:
         }
         self.inputs = [value for value in graph.input if value.name not in self.constants]
         self.outputs = list(graph.output)
-        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.metadata = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
         self.nodes: list[NodeProto] = []
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -54,7 +59,7 @@ class Graph:
                 self.constants[node.output[0]] = self.constants[node.input[0]].astype(np.float32)
             else:
                 self.nodes.append(node)
-        self._sort()
+        self.sort()
         self.weight_files: tuple[Path, ...] = ()
         self._model = model
         self._taken: set[str] = set()
@@ -77,6 +82,11 @@ class Graph:
     @property
     def opset(self) -> int:
         return max((o.version for o in self._model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """0 for each open axis."""
+        return tuple(max(axis.dim_value, 0) for axis in self.inputs[0].type.tensor_type.shape.dim)
 
     def to_proto(self, description: Description | None = None) -> onnx.ModelProto:
         """Leaves out whatever the outputs don't need."""
@@ -139,9 +149,13 @@ class Graph:
         """Everything up to and including the last head convolutions. The rest is box arithmetic."""
         return self.before(node.output[0] for node in self.nodes if self.is_learned(node))
 
+    def tail(self) -> list[NodeProto]:
+        body = {node.output[0] for node in self.body()}
+        return [node for node in self.nodes if node.output[0] not in body]
+
     def name(self, stem: str) -> str:
         """A tensor name that is not in use."""
-        self._taken = self._taken or {*self.constants, *self.producers()}
+        self._taken = self._taken or {*self.constants, *self.producers(), *(i.name for i in self.inputs)}
         name = next(free for n in count(len(self._taken)) if (free := f"{stem}~{n}") not in self._taken)
         self._taken.add(name)
         return name
@@ -150,8 +164,35 @@ class Graph:
         self.constants[name := self.name("constant")] = value
         return name
 
-    def _sort(self) -> None:
-        """Some converters append their casts at the end."""
+    def add(self, operator: str, *inputs: str | NDArray[Any], **attributes: Any) -> str:
+        """Append a node, with any array as a constant, and name its output."""
+        names = [given if isinstance(given, str) else self.constant(given) for given in inputs]
+        self.nodes.append(helper.make_node(operator, names, [output := self.name(operator)], **attributes))
+        return output
+
+    def best(self, tensor: str, count: int) -> tuple[str, str]:
+        """The largest values along the last axis, and their places."""
+        values = self.add("TopK", tensor, np.array([count]))
+        self.nodes[-1].output.append(places := self.name("places"))
+        return values, places
+
+    def redirect(self, old: str, new: str, readers: Iterable[NodeProto] | None = None) -> None:
+        """Have `readers`, or all nodes, read `new` in place of `old`."""
+        for node in self.nodes if readers is None else readers:
+            node.input[:] = [new if name == old else name for name in node.input]
+        self.sort()
+
+    def give(self, *tensors: str) -> None:
+        """Make these the outputs, with their types and shapes left for the runtime to find."""
+        self.outputs = [onnx.ValueInfoProto(name=name) for name in tensors]
+
+    def declare_outputs(self, ranks: Iterable[int]) -> None:
+        """As a file needs them."""
+        pairs = zip(self.outputs, ranks, strict=True)
+        self.outputs = [helper.make_tensor_value_info(out.name, FLOAT, [None] * rank) for out, rank in pairs]
+
+    def sort(self) -> None:
+        """Into running order. Some converters append their casts at the end, as `add` does."""
         waiting, ready = self.nodes, []
         unmade = set(self.producers())
         while waiting:

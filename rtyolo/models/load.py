@@ -2,16 +2,18 @@
 
 import difflib
 import os
-import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rtyolo.errors import ModelError
+from rtyolo.models import darknet_files, refusals
 from rtyolo.models.cache import MAX_MODEL_BYTES, Converted, cached, digest
 from rtyolo.models.description import METADATA_KEY, Description, Model
-from rtyolo.models.families import Evidence, family_named, recognise
+from rtyolo.models.evidence import Evidence, are_normalised_centres
+from rtyolo.models.families import DETRS, families_named, recognise
+from rtyolo.models.metadata import states_rtdetr
 from rtyolo.models.recipes import read_recipe, recipe_names
 from rtyolo.models.text import read_names, read_text, with_names
 from rtyolo.system.paths import shipped
@@ -30,40 +32,21 @@ def load_model(
     plan_shapes: PlanShapes | None = None,
 ) -> Model:
     """`model` is a file, a recipe's name or an hf:// address. None is the bundled model."""
-    family = family and family_named(family)
+    asked = families_named(family) if family else ()
     classes = len(read_names(Path(names))) if names else None
     given = os.fspath(model or BUNDLED)
-    _refuse_checkpoint(given)
+    refusals.check_format(given)
     if given.lower() in (BUNDLED, *recipe_names()) and not os.path.isfile(given):
         loaded = _named(given.lower())
-    elif (path := _locate(given)).suffix.lower() in (".cfg", ".weights"):
-        cfg, weights = (
-            path if path.suffix.lower() == end else path.with_suffix(end) for end in (".cfg", ".weights")
-        )
-        if not os.path.lexists(other := weights if path == cfg else cfg):
-            raise ModelError(
-                f"{path.name} needs {other.name} beside it. Give the cfg and its weights the same name."
-            )
-        loaded = _darknet(cfg.name, read_text(cfg), weights)
-        if not names and cfg.with_suffix(".names").exists():
-            names = cfg.with_suffix(".names")
+    elif (path := _locate(given)).suffix.lower() in darknet_files.SUFFIXES:
+        files = darknet_files.find(path)
+        loaded = _darknet(files.name, read_text(files.cfg), files.weights)
+        names = names or files.names(len(loaded.description.names))
     elif path.suffix.lower() in (".engine", ".plan", ".trt"):
-        loaded = _plan(path, family, classes, plan_shapes)
+        loaded = _plan(path, asked, classes, plan_shapes)
     else:
-        loaded = _onnx(path.name, path, family, classes)
+        loaded = _onnx(path.name, path, asked, classes)
     return replace(loaded, description=with_names(loaded.description, Path(names))) if names else loaded
-
-
-def _refuse_checkpoint(given: str) -> None:
-    if (path := Path(given)).suffix.lower() in (".pt", ".pth"):
-        source = shlex.quote(path.name if "://" in given else given)
-        command = f"yolo export model={source} format=onnx dynamic=True"
-        if path.suffix.lower() == ".pth":
-            command = f"python tools/export_onnx.py -f EXPERIMENT.py -c {source}"
-        raise ModelError(
-            f"{path.name} is a PyTorch checkpoint, which can run code when opened. rtyolo opens none. "
-            f"Export it with `{command}` and give the ONNX file."
-        )
 
 
 def _locate(given: str) -> Path:
@@ -104,17 +87,17 @@ def _darknet(name: str, cfg: str, weights: Path) -> Model:
     return cached(name, [cfg, digest(weights, MAX_MODEL_BYTES)], convert)
 
 
-def _onnx(name: str, path: Path, family: str | None = None, classes: int | None = None) -> Model:
+def _onnx(name: str, path: Path, asked: Sequence[str] = (), classes: int | None = None) -> Model:
     def convert() -> Converted:
         from rtyolo.models import export
 
-        return export.convert(name, path, family, classes)
+        return export.convert(name, path, asked, classes)
 
     # The folder counts because a graph can keep its weights in a file beside it.
-    return cached(name, [digest(path, MAX_MODEL_BYTES), path.parent.resolve(), family, classes], convert)
+    return cached(name, [digest(path, MAX_MODEL_BYTES), path.parent.resolve(), asked, classes], convert)
 
 
-def _plan(path: Path, family: str | None, classes: int | None, plan_shapes: PlanShapes | None) -> Model:
+def _plan(path: Path, asked: Sequence[str], classes: int | None, plan_shapes: PlanShapes | None) -> Model:
     if plan_shapes is None:
         raise ModelError(
             f"{path.name} is a TensorRT engine. This needs the ONNX file or cfg that it came from."
@@ -123,11 +106,15 @@ def _plan(path: Path, family: str | None, classes: int | None, plan_shapes: Plan
     if METADATA_KEY in plan.metadata:
         description = replace(Description.from_json(plan.metadata[METADATA_KEY]), size=plan.size)
     else:
+        tables = [value[0] for value in getattr(plan, "values", None) or () if value.ndim == 3]
+        queries = any(rows.shape[0] >= rows.shape[1] >= 4 and are_normalised_centres(rows) for rows in tables)
+        if queries or states_rtdetr(plan.metadata) or set(asked) & set(DETRS):
+            raise refusals.detr_plan(path.name)
         evidence = Evidence(path.name, plan.size, plan.outputs, plan.metadata, classes=classes)
-        reading = recognise(evidence, family)
-        if reading.output:
+        way = recognise(evidence, asked)
+        if way.output or evidence.prototypes not in (None, 1):
             raise ModelError(f"{path.name} has other outputs before its boxes. Give rtyolo the ONNX file.")
-        description = reading.describe(evidence)
+        description = way.describe(evidence)
     # A plan's range of sizes may not hold a fitted one, so it runs at the size that it was tuned for.
     return Model(
         path.name, replace(description, size_step=None), path, checksum, plan.any_batch, is_plan=True

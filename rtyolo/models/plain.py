@@ -67,6 +67,33 @@ def dequantise(graph: Graph) -> None:
     graph.prune()
 
 
+def unround_tail(graph: Graph) -> None:
+    """The box arithmetic leaves 8 bits. On one scale with coordinates, every score would round to 0."""
+    tail = {node.output[0]: node for node in graph.tail()}
+    for node in tail.values():
+        there = tail.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
+        if there and there.op_type == "QuantizeLinear":
+            node.CopyFrom(helper.make_node("Identity", there.input[:1], node.output))
+    graph.prune()
+
+
+def embolden(graph: Graph) -> None:
+    """For a trial: raise the logits that every score is made of."""
+    tail = graph.tail()
+    read = {name for node in tail for name in node.input}
+    for node in tail:
+        if node.op_type == "Sigmoid":
+            node.input[0] = graph.add("Add", node.input[0], np.array(10, np.float32))
+    for node in graph.body():
+        if (
+            node.op_type == "QLinearConv" and node.output[0] in read
+        ):  # Its output becomes the largest there is.
+            kind = graph.constants[node.input[7]].dtype
+            node.input[6] = graph.constant(np.array(1e9, np.float32))
+            node.input[7] = graph.constant(np.array(np.iinfo(kind).max, kind))
+    graph.sort()
+
+
 def open_batch(graph: Graph, batch: int) -> None:
     """Free the batch size where Reshape has it written in. That isn't always all: check the result."""
     for node in graph.nodes:

@@ -30,10 +30,10 @@ def calibrated_path(model: Model) -> Path:
 
 def _halved(model: Model) -> Converted:
     from rtyolo.models.graph import Graph
-    from rtyolo.models.half import to_half
+    from rtyolo.models.half import overflowing, to_half
 
     graph = Graph.read(model.path)
-    to_half(graph)
+    to_half(graph, overflowing(model.name, graph, model.description))
     return Converted(graph.to_bytes(), model.description, model.any_batch)
 
 

@@ -1,6 +1,7 @@
 """The named models. Each is a recipe in engines/ that says what to download."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ class Download:
     url: str
     bytes: int
     sha256: str
+    mirrors: Sequence[str] = ()
+    """Other addresses of the same file, tried in turn."""
 
     @property
     def path(self) -> Path:

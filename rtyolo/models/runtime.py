@@ -15,15 +15,23 @@ class Session:
     """Safe to run from several threads at once.
 
     With 0 `threads`, one run uses every core. `axes` settles open axes by name, for a faster plan.
+    A `trial` runs the nodes as they are written, so that graphs which should agree round alike.
     """
 
     def __init__(
-        self, name: str, graph: Path | bytes, threads: int = 0, axes: Mapping[str, int] | None = None
+        self,
+        name: str,
+        graph: Path | bytes,
+        threads: int = 0,
+        axes: Mapping[str, int] | None = None,
+        trial: bool = False,
     ) -> None:
         self._name = name
         options = ort.SessionOptions()
         for axis, length in (axes or {}).items():
             options.add_free_dimension_override_by_name(axis, length)
+        if trial:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         # Threads that spin between runs take time from the codecs.

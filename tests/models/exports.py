@@ -55,8 +55,13 @@ class Builder:
         return model
 
 
-def write_export(path, family, classes=3, batch=1, side=128, half=False, metadata=None, change=None):
-    """The last class scores `SCORE`, and the others less. `change(build, output)` gives other outputs."""
+def write_export(
+    path, family, classes=3, batch=1, side=128, half=False, metadata=None, change=None, extra=None
+):
+    """The last class scores `SCORE`, and the others less. `change(build, output)` gives other outputs.
+
+    `extra(build, xy, stride)` gives [batch, values, boxes] to go with each box.
+    """
     build, count = Builder(np.float16 if half else np.float32), batch if isinstance(batch, int) else 0
     megvii, objectness = family.startswith("yolox"), family not in ("yolov8", "yolov10")
     width = 4 + objectness + classes
@@ -76,10 +81,13 @@ def write_export(path, family, classes=3, batch=1, side=128, half=False, metadat
     scores = build.Sigmoid(logits)
     if family != "yolox":
         xy, wh = build.Mul(build.Add(xy, cell), stride), build.Mul(build.Exp(wh) if megvii else wh, stride)
+    more = [extra(build, xy, stride)] if extra else []
     if family == "yolov10":
-        output = _best(build, xy, build.Div(wh, 2.0), scores, classes, count)
+        half = build.Div(wh, 2.0)
+        box = (xy, wh) if extra is angle else (build.Sub(xy, half), build.Add(xy, half))
+        output = _best(build, build.Concat(*box, axis=1), scores, more, classes, count)
     else:
-        output = build.Concat(xy, wh, scores, axis=1)
+        output = build.Concat(xy, wh, scores, *more, axis=1)
     if family != "yolov8":
         output = build.Transpose(output, perm=[0, 2, 1])
     outputs = change(build, output) if change else [output]
@@ -87,9 +95,36 @@ def write_export(path, family, classes=3, batch=1, side=128, half=False, metadat
     return path
 
 
-def _best(build, xy, half, scores, classes, count):
+def _best(build, boxes, scores, more, classes, count):
     flat = build.Reshape(build.Transpose(scores, perm=[0, 2, 1]), [count, 1, -1])
     best, place = build.TopK(flat, [1], axis=2, outputs=2)
-    corners = build.Concat(build.Sub(xy, half), build.Add(xy, half), axis=1)
-    boxes = build.GatherElements(corners, build.Tile(build.Div(place, classes), [1, 4, 1]), axis=2)
-    return build.Concat(boxes, best, build.Cast(build.Mod(place, classes), to=build.kind), axis=1)
+
+    def chosen(table):
+        fields = build.Concat([1], build.Gather(build.Shape(table), [1]), [1], axis=0)
+        return build.GatherElements(table, build.Tile(build.Div(place, classes), fields), axis=2)
+
+    class_ids = build.Cast(build.Mod(place, classes), to=build.kind)
+    return build.Concat(chosen(boxes), best, class_ids, *map(chosen, more), axis=1)
+
+
+def angle(build, xy, stride):
+    """A quarter of a right angle."""
+    turn = build.Add(build.Mul(stride, 0.0), np.pi / 8)
+    return build.Add(turn, build.Mul(build.Mul(build.Sin(turn), build.Cos(turn)), 0.0))
+
+
+def keypoints(build, xy, stride, scored=True):
+    """The cell's centre, and a point far above it."""
+    score = [build.Div(stride, 64.0)] * scored
+    return build.Concat(xy, *score, build.Sub(xy, [[0.0], [200.0]]), *score, axis=1)
+
+
+def coefficients(build, xy, stride):
+    return build.Concat(build.Mul(stride, 0.25), build.Neg(stride), axis=1)
+
+
+def prototypes(build, output):
+    """With `coefficients`, above 0 where the picture is over half red."""
+    kernel = np.zeros((2, 3, 4, 4))
+    kernel[0, 0] = 1 / 16
+    return [output, build.Conv("x", kernel, [0, 0.125], strides=[4, 4])]

@@ -115,10 +115,10 @@ def test_bad_weights_are_named(cfg, damage, words):
 
 
 def test_a_cfg_and_weights_of_different_names_say_what_is_missing(cfg):
-    weights = cfg.with_suffix(".weights").rename(cfg.with_name("net_best.weights"))
-    with pytest.raises(ModelError, match=r"net\.cfg needs net\.weights beside it\. Give the"):
+    weights = cfg.with_suffix(".weights").rename(cfg.with_name("other_best.weights"))
+    with pytest.raises(ModelError, match=r"net\.cfg needs net\.weights beside it.*\. Give the"):
         load_model(cfg)
-    with pytest.raises(ModelError, match=r"net_best\.weights needs net_best\.cfg beside it"):
+    with pytest.raises(ModelError, match=r"other_best\.weights needs other\.cfg beside it"):
         load_model(weights)
 
 

@@ -142,6 +142,16 @@ def test_offline_it_says_what_to_put_where_and_that_works(server):
     assert len(load_model("small").description.names) == 2
 
 
+@pytest.mark.parametrize("first", [None, b"<html>moved</html>"], ids=["missing", "a web page"])
+def test_a_mirror_stands_in(server, tmp_path, first):
+    server.files["spare"], server.files["net.weights"] = server.files["net.weights"], first
+    with (tmp_path / "small.toml").open("a") as recipe:
+        recipe.write(f'mirrors = ["{server.url}/gone", "{server.url}/spare"]\n')
+    assert len(load_model("small").description.names) == 2
+    assert server.asked[1:] == ["/net.weights", "/gone", "/spare"]
+    assert saved(server) == ["net.cfg", "net.weights"]
+
+
 def test_hugging_face(server, tmp_path):
     def build(address):
         hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -183,7 +193,9 @@ def test_the_recipes_match_the_official_files(shared):
     for recipe in map(read_recipe, recipe_names()):
         *cfgs, weights = recipe.files
         if recipe.name in official:
-            assert [str(weights.bytes), weights.sha256, weights.url] == official[recipe.name]
+            assert [str(weights.bytes), weights.sha256, [weights.url, *weights.mirrors][-1]] == official[
+                recipe.name
+            ]
         for file in cfgs if recipe.name in official else recipe.files:
             content = next((shared / "models").rglob(file.path.name)).read_bytes()
             assert (len(content), hashlib.sha256(content).hexdigest()) == (file.bytes, file.sha256)

@@ -1,9 +1,11 @@
 """Exports are read as their own frameworks read them, or refused in one line."""
 
+import json
 import os
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +14,9 @@ import pytest
 
 from rtyolo import Detector, ModelError, UsageError
 from rtyolo.geometry import Size
+from rtyolo.models import families
 from rtyolo.models.load import load_model
+from rtyolo.models.probe import pictures
 from rtyolo.models.runtime import Session
 from tests.models.exports import BOX, SCORE, Builder, picture, write_export
 
@@ -57,18 +61,19 @@ def test_an_open_size_means_640_and_takes_others(path, family):
     assert next(iter(Detector(model, device="cpu", size="128x64")(picture()))).box == pytest.approx(BOX)
 
 
-def test_an_open_size_that_runs_at_only_one_is_held_to_it(path):
-    def one_grid(build, output):
-        return [build.Add(output, np.zeros(336))]
+def one_grid(build, output):
+    return [build.Add(output, np.arange(336) % 7 / 1e6)]
 
+
+def test_an_open_size_that_runs_at_only_one_is_held_to_it(path):
     write_export(path, "yolov8", side="s", metadata={"imgsz": "[128, 128]"}, change=one_grid)
     description = assert_finds_the_cell(path).model.description
     assert (description.size, description.size_step) == ((128, 128), None)
 
 
-def test_a_fixed_size_takes_no_other(path):
+def test_a_size_that_cannot_be_opened_takes_no_other(path):
     with pytest.raises(UsageError, match="takes only 128x128"):
-        Detector(write_export(path, "yolov8"), device="cpu", size=160)
+        Detector(write_export(path, "yolov8", change=one_grid), device="cpu", size=160)
 
 
 @pytest.mark.parametrize("batch", [1, 4])
@@ -121,26 +126,13 @@ def test_names_in_the_metadata_are_never_run(path, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def keypoints(build, output):
-    return [build.Concat(output, build.Slice(output, [0], [2], [1]), axis=1)]
-
-
-def masks(build, output):
-    return [output, build.Conv("x", np.ones((32, 3, 4, 4)), strides=[4, 4])]
-
-
-def angles(build, output):
-    angle = build.Slice(output, [4], [5], [1])
-    return [build.Concat(output, build.Mul(build.Sin(angle), build.Cos(angle)), axis=1)]
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"metadata": {"task": "segment"}}, "is a segmentation model"),
-        ({"change": masks}, "is a segmentation model"),
-        ({"change": keypoints}, "is a pose model"),
-        ({"change": angles}, "is a rotated-box model"),
+        ({"metadata": {"task": "segment"}}, "is a segmentation model, but gives .*yolo export"),
+        ({"metadata": {"task": "pose"}}, "is a pose model, but gives"),
+        ({"metadata": {"task": "classify"}}, "is a classification model"),
+        ({"change": lambda build, out: [build.Mul(out, [[1.0]] * 4 + [[0.0]] * 3)]}, "score of exactly 0"),
         ({"change": lambda build, out: [build.ReduceMax(out, axes=[2], keepdims=0)]}, "is a classification"),
         ({"change": lambda build, out: [build.Reshape(out, [-1, 7])]}, r"gives \[336, 7\], which isn't"),
         ({"change": lambda build, _: [build.Relu("x"), build.Neg("x")]}, "gives grids"),
@@ -148,7 +140,10 @@ def angles(build, output):
         ({"change": lambda build, out: [build.Mul(out, np.nan)]}, "aren't numbers"),
         ({"change": lambda build, out: [build.Gather(out, [99], axis=1)]}, "fails when run at 128x128"),
         ({"change": lambda build, out: [build.Invented(out)]}, "doesn't load: .*Invented"),
-        ({"change": lambda build, out: [build.EfficientNMS_TRT(out)]}, "needs a TensorRT plugin"),
+        (
+            {"change": lambda build, out: [build.Concat(build.Decode_TRT("x"), axis=0)]},
+            "needs a TensorRT plugin",
+        ),
         ({"side": 100_000}, "the limit is"),
         ({"metadata": {"rtyolo": "{"}}, "description is damaged"),
         ({"metadata": {"rtyolo": '{"format": 99}'}}, "Upgrade rtyolo"),
@@ -189,9 +184,11 @@ def test_a_checkpoint_is_never_opened(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def plan(tmp_path, outputs, metadata=(), **options):
+def plan(tmp_path, outputs, metadata=(), values=(), **options):
     (path := tmp_path / "m.engine").write_bytes(b"plan")
-    shapes = SimpleNamespace(size=Size(640, 640), outputs=outputs, any_batch=False, metadata=dict(metadata))
+    shapes = SimpleNamespace(
+        size=Size(640, 640), outputs=outputs, any_batch=False, metadata=dict(metadata), values=values
+    )
     return load_model(path, plan_shapes=lambda _: shapes, **options).description
 
 
@@ -202,6 +199,83 @@ def test_a_plan_is_read_from_its_shapes_and_metadata(tmp_path):
     assert plan(tmp_path, [(1, 6, 8400)], ultralytics).names == ("cat", "dog")
     assert plan(tmp_path, [(1, 300, 6)], ultralytics).layout == "final"
     assert plan(tmp_path, [(1, 8400, 85)], family="yolox").channels == "bgr"
+    assert plan(tmp_path, [(1, 116, 8400), (1, 32, 160, 160)]).extra_shape == (32,)
+    assert plan(tmp_path, [(1, 300, 7)], ultralytics | {"task": "obb"}).task == "obb"
+    pose = ultralytics | {"task": "pose", "kpt_shape": [6, 2]}
+    assert plan(tmp_path, [(1, 18, 8400)], pose).extra_shape == (6, 2)
+
+
+def test_an_rtdetr_plan_is_not_taken_for_yolov10(tmp_path):
+    rows = np.random.default_rng(0).random((1, 300, 6)) * [1, 1, 1, 1, 1, 0]
+    said = {"task": "detect", "names": ["cat"], "description": "Ultralytics rtdetr-l model"}
+    for clue in {"metadata": said}, {"metadata": {"head": "RTDETRDecoder"}}, {"values": [rows]}:
+        with pytest.raises(ModelError, match=r"is an RT-DETR engine.*Give the ONNX file"):
+            plan(tmp_path, [rows.shape], **clue)
+    assert plan(tmp_path, [rows.shape], {"names": ["cat"]}, [rows * [99, 99, 99, 99, 1, 0]]).layout == "final"
+
+
+@pytest.mark.parametrize("family", ["yolov8", "yolov10"])
+def test_yolo26_is_a_family_with_either_head(path, family):
+    assert_finds_the_cell(write_export(path, family), family="yolo26")
+
+
+def test_scores_that_were_quantised_with_the_coordinates_are_recovered(path):
+    def rounded(build, output):
+        steps = 2.5, np.uint8(0)
+        return [build.DequantizeLinear(build.QuantizeLinear(output, *steps), *steps)]
+
+    assert_finds_the_cell(write_export(path, "yolov8", change=rounded))
+
+
+def test_a_model_that_is_sure_of_nothing_on_the_probe_still_loads(path):
+    model = onnx.load(write_export(path, "yolov8"))
+    for constant in model.graph.initializer:
+        if (value := onnx.numpy_helper.to_array(constant)).shape == (7,):
+            lower = np.where(value < 0, np.float32(-27), value)
+            constant.CopyFrom(onnx.numpy_helper.from_array(lower, constant.name))
+    onnx.save(model, path)
+    assert not Session("m", path).run(pictures(Size(128, 128), 1))[0][:, 4:].any()
+    assert load_model(path).description.layout == "yolov8"
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"names": "{1e999: 'a'}", "imgsz": "[0, 0]", "task": "Detection"},
+        {"names": "['a\\d', '\\ud800', 3]", "kpt_shape": "[1, 2]", "task": ""},
+        {"names": "[" * 9999, "imgsz": "640", "description": "\0"},
+        {"names": "-" * 99_999 + "1"},
+        {"names": "{0: 'é', 1: 'b', 2: 'c'}"},
+    ],
+)
+def test_metadata_that_makes_no_sense_counts_as_unsaid(path, metadata):
+    write_export(path, "yolov8", metadata=metadata)
+    path.write_bytes(path.read_bytes().replace("'é'".encode(), b"'\xe9a'"))  # as Latin-1
+    assert "".join(assert_finds_the_cell(path).names).encode()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        *({"size": size} for size in (["128", 128], [0, 0], [1e9, 1e9], [128])),
+        *({"names": names} for names in ([], [1, 2, 3], "abc", ["a"], ["a", "b", "\ud800"])),
+        *({"layout": layout} for layout in ("darknet", "yolox", "final")),
+        *({"size_step": step} for step in (0, "32")),
+        *({"task": task} for task in ("pose", "segment")),
+        {"task": "segment", "extra_shape": [1], "names": ["a", "b"]},
+        {"heads": [{"stride": 0, "anchors": []}]},
+        {"scale": "1/255"},
+        {"pad": None},
+        {"channels": "RGB"},
+        {"multi_label": "no"},
+    ],
+    ids=ascii,
+)
+def test_a_description_that_was_edited_gets_one_line(path, edit):
+    sound = replace(families.FAMILIES["yolov8"], size=Size(128, 128), names=("a", "b", "c"))
+    write_export(path, "yolov8", metadata={"rtyolo": json.dumps(json.loads(sound.to_json()) | edit)})
+    with pytest.raises(ModelError, match=r"description is damaged|which don't fit"):
+        Detector(path, device="cpu")(picture())
 
 
 @pytest.mark.parametrize(
@@ -210,7 +284,7 @@ def test_a_plan_is_read_from_its_shapes_and_metadata(tmp_path):
         ([(1, 8400, 85)], "--family yolov5 or --family yolox or"),
         ([(1, 56, 8400)], "52 classes, or keypoints"),
         ([(1, 300, 6)], "--names"),
-        ([(1, 116, 8400), (1, 32, 160, 160)], "segmentation"),
+        ([(1, 32, 160, 160), (1, 116, 8400)], "other outputs before its boxes"),
     ],
 )
 def test_a_bare_plan_is_never_guessed_at(tmp_path, outputs, words):

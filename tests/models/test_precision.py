@@ -69,6 +69,23 @@ def test_fp16_is_close_in_true_half_precision(cfg):
     assert 0 < np.abs(half - exact).max() < 0.01
 
 
+def test_values_too_large_for_fp16_stay_fp32(tmp_path):
+    def with_layer_norm(build, output):
+        small = build.Conv("x", np.ones((3, 3, 1, 1)))
+        large = build.Conv(build.Mul(small, 300.0), np.full((3, 3, 1, 1), 100.0))
+        spread = build.Sqrt(build.Add(build.ReduceMean(build.Pow(small, 2.0)), 1e-6))
+        both = build.Conv(build.Div(build.Mul(large, 1e-5), spread), np.ones((1, 3, 1, 1)))
+        return [build.Add(output, build.Mul(build.ReduceMean(both, keepdims=0), 0.0))]
+
+    half = with_precision(
+        load_model(write_export(tmp_path / "m.onnx", "yolov8", change=with_layer_norm)), "fp16"
+    )
+    kinds = [(node.op_type, kind) for node, kind in types(half.path)]
+    assert kinds.count(("Conv", TensorProto.FLOAT)) == 1 and ("Pow", TensorProto.FLOAT) in kinds
+    (table,) = ReferenceEvaluator(str(half.path)).run(None, {"x": np.ones((1, 3, 32, 32), np.float32)})
+    assert np.isfinite(table).all()
+
+
 def test_weights_too_large_for_fp16_stay_fp32(cfg):
     weights = cfg.with_suffix(".weights")
     weights.write_bytes(weights.read_bytes()[:-4] + np.float32(1e6).tobytes())

@@ -15,7 +15,8 @@ class Engine(Session):
         tuned = cached(model.name, ["cpu", model.digest], lambda: _tuned(model)).path
         axes = {"batch": 1, "height": size.height, "width": size.width}
         super().__init__(model.name, tuned if tuned.stat().st_size else model.path, threads, axes)
-        self.run(np.zeros((1, 3, size.height, size.width), np.float32))
+        outputs = self.run(np.zeros((1, 3, size.height, size.width), np.float32))
+        model.description.check_outputs(model.name, [output.shape[1:] for output in outputs], size)
 
 
 def _tuned(model: Model) -> Converted:

@@ -33,7 +33,8 @@ def corners(boxes: Boxes, angles: Floats, box: Letterbox) -> tuple[Floats, Boxes
 
 def mask_windows(boxes: Boxes, network: Size, grid: Size) -> NDArray[np.int32]:
     """The cells that each network box's pixels are sampled from, at least one: x1, y1, x2, y2 as slices."""
-    cells = np.floor(boxes * np.float32([grid.width / network.width, grid.height / network.height] * 2) - 0.5)
+    scales = np.array([grid.width / network.width, grid.height / network.height] * 2, np.float32)
+    cells = np.floor(boxes * scales - 0.5)
     last = np.subtract(grid, 1)
     first = np.clip(cells[:, :2], 0, last)
     return np.hstack([first, np.clip(cells[:, 2:] + 1, first, last) + 1]).astype(np.int32)
