@@ -35,9 +35,8 @@ USUAL_STEP_SECONDS = 0.04
 LIMIT = 3.25
 SWERVE_LIMIT = 6.0
 """For a track that was in sight a frame ago and a confident box, when neither has any other match."""
-LEEWAY = 0.7
-"""With frames far apart every track is vague, so both limits rise with the logarithm of the step."""
-SLOW_SECONDS = 0.1
+LEEWAY, SLOW_SECONDS = 0.7, 0.1
+"""With frames further apart than this every track is vague, so `LIMIT` rises with the step's logarithm."""
 OTHER_CLASS = 1.6
 ON_TRIAL = 0.55
 WEAK = 1.7

@@ -63,3 +63,23 @@ def test_a_malformed_line_stops_the_run_before_it_writes(command, toy, clip, tmp
         status == 2 and errors.startswith("error: --line: 'door' has 3 numbers") and errors.count("\n") == 1
     )
     assert not any(tmp_path.iterdir())
+
+
+def test_a_detector_and_the_command_line_filter_alike(command, toy, clip, tmp_path):
+    picture, foot = frames_of(clip)[0][1], block()[3]
+    for number, (key, value, kept) in enumerate(
+        [
+            ("conf", "block=0.9999,0.1", 0),
+            ("conf", "block=0.3,0.9999", 1),
+            ("min_size", 200, 0),
+            ("ignore", f"0,{foot - 9},320,{foot + 9}", 0),
+            ("ignore", f"0,0,320,{foot - 9}", 1),
+        ]
+    ):
+        with rtyolo.Detector(toy, **{key: value}) as detector:
+            assert len(detector(picture)) == kept
+        out = tmp_path / f"{number}.jsonl"
+        command(
+            "run", clip, "-m", toy, f"--{key.replace('_', '-')}", value, "--max-frames", 1, "--jsonl", out
+        )
+        assert len(lines_of(out)[0]["detections"]) == kept
