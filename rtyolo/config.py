@@ -17,7 +17,7 @@ from rtyolo.outputs.targets import plan_targets
 from rtyolo.settings import values
 from rtyolo.settings.group import check_keys
 from rtyolo.settings.options import GROUPS, SourceOptions
-from rtyolo.settings.urls import expand
+from rtyolo.settings.urls import expand, holds_login, redact
 from rtyolo.settings.watching import RunOptions
 from rtyolo.sources.source import Source, resolve
 
@@ -28,7 +28,7 @@ _BACKSLASH = "Put a path with backslashes in 'single quotes'."
 _HINTS = {
     **dict.fromkeys(["url", "path", "rtsp"], "Did you mean source?"),
     **dict.fromkeys(["threshold", "confidence", "score"], "Did you mean conf?"),
-    **dict.fromkeys(["ray", "workers"], "It is a flag, so that one file serves with Ray and without."),
+    "ray": "It is a flag, so that one file serves with Ray and without.",
     **dict.fromkeys(["defaults", "default"], "Shared options go at the top, under no heading."),
 }
 
@@ -69,6 +69,10 @@ class Site:
 
     def _camera(self, name: str, table: Any) -> Source:
         place = _place(name)
+        if holds_login(name):
+            raise self._mistake(
+                place[:-1], "a camera's heading is its name. Put the URL under it, as source."
+            )
         table = table if isinstance(table, dict) else {"source": table}
         own = self._checked(place, table, ["source", *SourceOptions.keys()])
         where, self._tables[place] = own.pop("source", None), own
@@ -84,10 +88,31 @@ class Site:
         for key, value in table.items():
             try:
                 _check_key(key, known)
-                checked[key] = self._value(key, _filled(value))
+                checked[key] = self._discreet_value(key, value)
             except UsageError as error:
-                raise self._mistake(place + key, getattr(error, "problem", str(error))) from None
+                raise self._mistake(place + _shown(key), getattr(error, "problem", str(error))) from None
         return checked
+
+    def _discreet_value(self, key: str, typed: Any) -> Any:
+        """A mistake never repeats a URL, or what came from the environment."""
+        value = _filled(typed)
+        takes_urls = key in ("source", "model") or "URL" in _SPECS[key].metadata["metavar"]
+        secret = not takes_urls and _SPECS[key].metadata.get("secret")
+        if not (takes_urls or secret) and any(re.search(r"\w://", text) for text in _texts(value)):
+            raise UsageError("doesn't take a URL.")
+        try:
+            found = self._value(key, value)
+            is_file = key == "source" and isinstance(value, str) and _is_path(key, value)
+            if is_file and value != typed and not (os.path.exists(found) or found.startswith("/dev/")):
+                raise UsageError("")
+        except UsageError:
+            if value == typed and not any(map(holds_login, _texts(value))):
+                raise
+            variables = sorted(set(re.findall(r"\$\{\w+\}", " ".join(_texts(typed)))))
+            filled = f", with {' and '.join(variables)} filled in," if variables else ""
+            kind = "a URL, a webcam or a file that exists" if key == "source" else _wanted(key)
+            raise UsageError(f"its value{filled} is not {kind}.") from None
+        return found
 
     def _value(self, key: str, value: Any) -> Any:
         """`false` turns any option off, since TOML has no null. Paths start from the file's folder."""
@@ -116,7 +141,7 @@ class Site:
         """As a run will check them all together, but here a mistake has one camera to belong to."""
         place = _place(source.name or "")
         try:
-            plan_targets(resolve([source], self.options), RunOptions.pick(self.options))
+            plan_targets(resolve([source], self.options, quiet=True), RunOptions.pick(self.options))
         except OptionError as error:
             raise self._blamed(error, [place, ""]) from None
         except (UsageError, SourceError) as error:
@@ -146,11 +171,29 @@ def _read(path: Path) -> Table:
         raise UsageError(f"{path} is nested too deeply.") from None
     except ValueError as error:  # Never the line itself, which may hold a password.
         hint = _BACKSLASH if re.search(r"'\\'|hex|Unicode", str(error)) else ""
-        raise UsageError(f"{path} is not TOML: {error}. {hint}".strip()) from None
+        problem = re.sub(r"'[^']*'|\"[^\"]*\"", lambda key: _shown(key[0]), str(error))
+        raise UsageError(f"{path} is not TOML: {problem}. {hint}".strip()) from None
 
 
 def _place(name: str) -> str:
-    return f"cameras.{name}." if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'cameras."{name}".'
+    return f"cameras.{name}." if re.fullmatch(r"[\w-]+", name, re.ASCII) else f'cameras."{_shown(name)}".'
+
+
+def _shown(key: str) -> str:
+    return redact(key) if holds_login(key) else key
+
+
+def _wanted(key: str) -> str:
+    about = _SPECS[key].metadata
+    return f"what it takes ({about['metavar'] or 'true or false'}: {about['help'].rstrip('.')})"
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _check_key(key: str, known: list[str]) -> None:

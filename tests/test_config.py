@@ -66,7 +66,7 @@ def test_each_camera_has_its_own_options_over_the_shared_ones(site, command):
     )
     assert [len(line["detections"]) for line in door if "detections" in line] == [1] * 30
     assert [line["line"] for line in door if line.get("event") == "crossing"] == ["gate"]
-    assert [line["counts"] for line in door if line.get("zone") == "mat"][-1] == {"block": 1}
+    assert [line["counts"] for line in door if line.get("event") == "occupancy"][-1] == {"block": 1}
     assert [line["detections"] for line in yard] == [[]] * 5
     assert [line["detections"] for line in lines_of(out / "café.jsonl")] == [[]] * 30
     recorded = {str(path.relative_to(out)): len(frames_of(path)) for path in out.rglob("*.mp4")}
