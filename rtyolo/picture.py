@@ -33,7 +33,10 @@ class PixelFormat(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """8-bit planes whose rows may be padded: NumPy arrays on the host, CuPy arrays on a GPU. Read-only."""
+    """8-bit planes whose rows may be padded: NumPy arrays, or on a GPU DevicePlanes or CuPy arrays.
+
+    Read-only.
+    """
 
     planes: tuple[Any, ...] = field(repr=False)
     format: PixelFormat = PixelFormat.BGR

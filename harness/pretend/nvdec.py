@@ -1,4 +1,7 @@
-"""NVDEC, played by the software decoder: its frames go to the GPU as padded NV12, late, as FFmpeg's do."""
+"""NVDEC, played by the software decoder: its frames go to the GPU as padded NV12, late, as FFmpeg's do.
+
+Like the real one, it gives garbage for monochrome H.264, with no error.
+"""
 
 import threading
 from functools import cache
@@ -10,8 +13,7 @@ import numpy as np
 from harness.pretend import cuda
 from rtyolo.cuda.device import Gpu
 from rtyolo.picture import view
-from rtyolo.sources import decoder, nvdec
-from rtyolo.sources.frames import to_picture
+from rtyolo.sources import nvdec
 
 _opened = threading.local()
 """The GPU that this thread's latest container decodes on."""
@@ -28,40 +30,41 @@ def install(patch):
             assert cuda.machine.thread.context == 1 + hwaccel.device_id, "FFmpeg adopts the current context"
         return real_open(file, mode, *more, **options)
 
-    def decoded(frame, *more):
-        return to_picture(frame if _opened.gpu is None else HardwareFrame(frame, _opened.gpu), *more)
+    def hardware(stream):
+        return None if _opened.gpu is None else HardwareDecoder(stream.codec_context, _opened.gpu)
 
     patch.setattr(av, "open", noting_open)
-    patch.setattr(decoder, "to_picture", decoded)
-    patch.setattr(nvdec, "to_picture", decoded)
+    patch.setattr(nvdec, "hardware", hardware)
     patch.setattr(nvdec, "nvdec_problem", cache(nvdec.nvdec_problem.__wrapped__))
+
+
+class HardwareDecoder:
+    def __init__(self, codec, gpu):
+        self._codec, self._gpu, self.flush_buffers = codec, gpu, codec.flush_buffers
+
+    def decode(self, packet):
+        return [HardwareFrame(frame, self._gpu, self._codec.name) for frame in self._codec.decode(packet)]
 
 
 class HardwareFrame:
     format, sw_format = SimpleNamespace(name="cuda"), av.VideoFormat("nv12")
 
-    def __init__(self, frame, gpu):
+    def __init__(self, frame, gpu, codec):
         self._frame = frame
-        planes = map(view, frame.reformat(format="nv12", threads=1).planes, (1, 2))
+        luma, chroma = map(view, frame.reformat(format="nv12", threads=1).planes, (1, 2))
+        if codec == "h264" and (chroma == 128).all():
+            chroma = np.zeros_like(chroma)
         with Gpu(gpu):
-            self.planes = [HardwarePlane(pixels, gpu) for pixels in planes]
+            self.planes = [HardwarePlane(luma), HardwarePlane(chroma)]
 
     def __getattr__(self, name):
         return getattr(self._frame, name)
 
 
 class HardwarePlane:
-    def __init__(self, pixels, gpu):
+    def __init__(self, pixels):
         padded = np.full((len(pixels), pixels.shape[1] + 48, *pixels.shape[2:]), 255, np.uint8)
         padded[:, :-48] = pixels
-        whole = cuda.asarray(padded)
-        whole._owner.complains = False  # FFmpeg frees it, and only logs a refusal.
-        self._array, self._gpu = whole[:, :-48], gpu
-        self.buffer_ptr, self.line_size = whole.data.ptr, padded.strides[0]
-        self.height, self.width = pixels.shape[:2]
-
-    def __dlpack_device__(self):
-        return 2, self._gpu
-
-    def __dlpack__(self):
-        return self._array
+        self._whole = cuda.asarray(padded)
+        self._whole._owner.complains = False  # FFmpeg frees it, and only logs a refusal.
+        self.buffer_ptr, self.line_size = self._whole.data.ptr, padded.strides[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections import deque
+from collections.abc import Iterable
 from contextlib import closing
 from time import perf_counter
 
@@ -14,8 +14,10 @@ from rtyolo.pipeline.route import Route
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.results import Event, Moment
 from rtyolo.sources.camera import Camera
-from rtyolo.sources.reader import Decoded, Link, Reading, Shed, Sound
-from rtyolo.sources.timeline import Pacer, Timeline
+from rtyolo.sources.copies import Copies
+from rtyolo.sources.reader import Coded, Decoded, Heard, Link, Passed, Reading, Shed, Sound, Stored
+from rtyolo.sources.soundtrack import Soundtrack
+from rtyolo.sources.timeline import Cadence, Pacer, Timeline
 from rtyolo.system.cores import cores
 from rtyolo.system.stopwatch import Stopwatch
 
@@ -23,7 +25,7 @@ log = logging.getLogger("rtyolo")
 
 _BURST_SPEED = 1.03
 """Frames that come in bursts are let through a little fast, so that a backlog drains."""
-_STRAY_AUDIO_SECONDS = 5.0
+_BURST_SLACK = 20
 
 
 class Capture:
@@ -34,16 +36,19 @@ class Capture:
         """When a camera's `duration` is up, should its frames stop coming."""
         self.ended = threading.Event()
         self._lock = threading.RLock()
-        self._timeline = Timeline(self._reader)
+        # A camera that another worker had goes on from that one's time.
+        self._timeline = Timeline(self._reader, self.status.time)
+        self._soundtrack, self._copies = Soundtrack(self._reader, self._timeline), Copies(self._timeline)
+        self._cadence = Cadence(self._options.detect_fps)
         self._pacer: Pacer | None = None
-        self._early_sounds: deque[Sound] = deque(maxlen=256)
         self._connected: Link | None = None
         self._connections = int(self.status.frames > 0)
-        self._next_detection = 0.0
+        self.frames_before_start = 0
         self._waited_for_engine = self._begun = False
         self.removed = False
-        self._zero, self._latest_at = self.status.time, perf_counter()
-        """A camera that another worker had goes on from that one's time."""
+        self._latest_at = perf_counter()
+        if isinstance(self._reader, Camera) and self.status.frames:
+            self._reader.ever_connected = True
         if self._reader.live and self._options.duration:
             self.deadline = perf_counter() + self._time_left() + self._options.timeout
         self._control.spawn(f"read {self.source.name}", self._read, may_hang=True)
@@ -61,42 +66,67 @@ class Capture:
             if self.ended.is_set():
                 return
             reader, status = self._reader, self.status
-            unseen = (
-                isinstance(reader, Camera) and reader.live and not (reader.ever_connected or status.frames)
-            )
+            unseen = isinstance(reader, Camera) and reader.live and not reader.ever_connected
             if unseen and status.state != "failed" and not self._control.error and not self.removed:
                 self._fail(f"{self.source.name} never gave a frame.")
             silence = perf_counter() - self._latest_at if status.live and status.frames else 0
-            self.route.close(cut_short, min(status.time + silence, self._options.duration or float("inf")))
+            self._record(self._copies.end())
+            self.route.close(cut_short, min(status.time + silence, self._last_time))
             self.ended.set()
 
+    @property
+    def _start(self) -> float:
+        return 0 if self._reader.live or self.source.is_still else self._options.start
+
+    @property
+    def _last_time(self) -> float:
+        return self._start + (self._options.duration or float("inf"))
+
     def _time_left(self) -> float:
-        return (self._options.duration or float("inf")) - self._zero
+        return self._last_time - self.status.time
+
+    def _reading(self, watch: Stopwatch) -> Reading:
+        route, options, targets = self.route, self._options, self.route.task.targets
+        return Reading(
+            self.ended,
+            watch,
+            gpu=route.scheduler.detector.gpu,
+            with_sound=targets.video,
+            threads=min(cores(), 8),
+            others=route.listener.has_others,
+            with_packets=getattr(route.renderer, "copies", False) and not options.start,
+            start=options.start,
+            detect_fps=None if targets.video or targets.watched else options.detect_fps,
+        )
 
     def _read(self, watch: Stopwatch) -> None:
-        route, threads = self.route, min(cores(), 8)
         cut_short = True
         try:
-            reading = Reading(
-                self.ended, watch, route.scheduler.detector.gpu, route.task.targets.video, threads
-            )
-            with closing(self._reader.items(reading)) as items:
+            with closing(self._reader.items(self._reading(watch))) as items:
                 for item in items:
                     if isinstance(item, Decoded):
                         self._frame(item)
                         watch.lap("waiting", 0)
-                    elif isinstance(item, Sound):
+                    elif isinstance(item, Heard):
                         self._sound(item)
+                    elif isinstance(item, Stored):
+                        with self._lock:
+                            self._copies.add(item)
+                    elif isinstance(item, Passed):
+                        self._pass_over(item.stamps)
                     elif isinstance(item, Link):
                         self._link(item)
                     elif isinstance(item, Shed):
                         self._timeline.shed += item.seconds
                         self.status.drop("decoder")
                     else:
-                        route.lose(item.message)
+                        self.route.lose(item.message)
                     if self.ended.is_set():
                         return
             cut_short = False
+            if self.frames_before_start and not self.status.frames:
+                last = self._timeline.time
+                self._fail(f"{self.source.name} ends at {last:.1f} s, before the start at {self._start:g} s.")
         except SourceError as error:
             if not self.ended.is_set():
                 self._fail(str(error))
@@ -108,18 +138,18 @@ class Capture:
         if not self._begun and not self._begin(frame):
             return
         utc = time.time() - (perf_counter() - frame.arrived) if live else None
-        at, arrived = self._zero + self._timeline.place(frame.stamp, frame.arrived), frame.arrived
-        if options.duration and not frame.path and at >= options.duration - 1e-6:
-            self.end()
+        at, arrived = self._timeline.place(frame.stamp, frame.arrived, frame.queued), frame.arrived
+        if not frame.path and not self._is_within_run(at):
             return
         if self._pacer:
             self._pacer.wait(at)
             arrived = perf_counter()
         if not live:
             self.route.wait_for_room()
-        moment = Moment(frame.path or self.source.name, status.frames, 0 if frame.path else at, utc)
+        number = self.frames_before_start + status.frames
+        moment = Moment(frame.path or self.source.name, number, 0 if frame.path else at, utc)
         ticket = Ticket(moment, frame.picture, arrived, self._timeline.step, self._connections)
-        if options.detect_fps and not frame.path and not self._is_due(at, 1 / options.detect_fps):
+        if not (frame.path or self._cadence.takes(at)):
             ticket.state = State.SKIPPED
         with self._lock:
             if self.ended.is_set() or self._control.stopping.is_set():
@@ -132,10 +162,29 @@ class Capture:
             status.time, self._latest_at = at, arrived
             self.route.meter.frame(arrived)
             self.route.send(ticket)
-            while self._early_sounds and self._timeline.offset is not None:
-                self._sound(self._early_sounds.popleft())
+            if self._reader.copyable:
+                self._record(self._copies.after(frame.stamp, frame.picture))
+            if self._reader.sound:
+                self._record(self._soundtrack.place())
         if options.max_frames and status.frames >= options.max_frames:
             self.end()
+
+    def _pass_over(self, stamps: list[float]) -> None:
+        """Frames that weren't decoded are counted and timed like any others."""
+        status = self.status
+        for stamp in stamps:
+            if not self.ended.is_set() and self._is_within_run(at := self._timeline.place(stamp, 0)):
+                status.frames, status.skipped, status.time = status.frames + 1, status.skipped + 1, at
+                if status.frames == self._options.max_frames:
+                    self.end()
+
+    def _is_within_run(self, at: float) -> bool:
+        if early := at < self._start - 1e-6:
+            self.frames_before_start += 1
+            self._cadence.takes(at)
+        if late := at >= self._last_time - 1e-6:
+            self.end()
+        return not (early or late)
 
     def _begin(self, frame: Decoded) -> bool:
         """Wait for the engine. A camera's frames are let go meanwhile, so that none goes stale."""
@@ -144,7 +193,7 @@ class Capture:
         if reader.live:
             patience, self._waited_for_engine = 0 if self._waited_for_engine else 0.5, True
             if not self.route.ready_for(frame.picture, patience):
-                self._early_sounds.clear()
+                self._soundtrack.reset()
                 return False
             self.deadline = perf_counter() + self._time_left() + 0.5
         while not self.route.ready_for(frame.picture, 0.1):
@@ -152,34 +201,24 @@ class Capture:
                 return False
         if reader.bursts or (self.route.task.targets.paced and not reader.live):
             self._pacer = Pacer(self.ended, _BURST_SPEED if reader.bursts else 1)
-        self._begun = True
+        self._timeline.slack, self._begun = _BURST_SLACK if reader.bursts else 1, True
         return True
 
     def _expected(self) -> int | None:
         reader, options = self._reader, self._options
         by_time = round((options.duration or 0) * (reader.rate or 0))
-        return (
-            None
-            if reader.live
-            else min(filter(None, (reader.total, options.max_frames, by_time)), default=None)
-        )
+        left = reader.total and max(reader.total - round(self._start * (reader.rate or 0)), 0)
+        return None if reader.live else min(filter(None, (left, options.max_frames, by_time)), default=None)
 
-    def _is_due(self, at: float, period: float) -> bool:
-        if due := at >= self._next_detection - 1e-6:
-            self._next_detection = max(self._next_detection + period, at + period / 2)
-        return due
+    def _sound(self, heard: Heard) -> None:
+        if not self._reader.live:
+            self.route.renderer.wait_for_room(self.route.scheduler.depth + 3)
+        self._record(self._soundtrack.place(heard))
 
-    def _sound(self, sound: Sound) -> None:
-        offset = self._timeline.offset
-        if offset is None:  # Audio often comes before the first frame is out of the decoder.
-            self._early_sounds.append(sound)
-        else:
-            renderer = self.route.renderer
-            at = None if sound.stamp is None else sound.stamp + offset
-            stray = at is None or abs(at - self._timeline.time) > _STRAY_AUDIO_SECONDS + self._timeline.step
-            if not self.status.live:
-                renderer.wait_for_room(self.route.scheduler.depth + 3)
-            renderer.put(Sound(sound.samples, None if stray or at is None else self._zero + at))
+    def _record(self, items: Iterable[Sound | Coded]) -> None:
+        for item in items:
+            if not self._start or (self._timeline.time if item.time is None else item.time) >= self._start:
+                self.route.renderer.put(item)
 
     def _link(self, link: Link) -> None:
         name, status = self.source.name, self.status
@@ -194,15 +233,21 @@ class Capture:
             log.warning(
                 "%s: %s: %s. Retrying.", name, "lost" if self._connections else "can't connect", link.reason
             )
-            moment = Moment(name, max(status.frames - 1, 0), status.time, time.time())
-            self.route.announce_in_turn(Event.at(moment, "disconnected", reason=link.reason))
+            self._announce_outage(link.reason)
             status.state = "reconnecting" if self._connections else "connecting"
             status.problem = link.reason
+            self._record(self._copies.end())
             self._timeline.reconnect()
-            self._early_sounds.clear()
+            self._soundtrack.reset()
             if not self._begun:
                 self.deadline = min(self.deadline, perf_counter() + self._time_left())
 
+    def _announce_outage(self, reason: str) -> None:
+        moment = Moment(self.source.name, max(self.status.frames - 1, 0), self.status.time, time.time())
+        self.route.announce_in_turn(Event.at(moment, "disconnected", reason=reason))
+
     def _fail(self, message: str) -> None:
+        if self._reader.live and not self.status.problem:
+            self._announce_outage(message.rstrip("."))
         self.status.state, self.status.problem = "failed", message
         self.route.lose(message)

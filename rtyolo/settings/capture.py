@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rtyolo.settings import values
 from rtyolo.settings.group import Options, option
+from rtyolo.settings.tls import authority
 
 if TYPE_CHECKING:
     from rtyolo.geometry import Size
@@ -16,10 +18,24 @@ if TYPE_CHECKING:
 class CaptureOptions(Options):
     """Capture"""
 
+    start: float = option(0, values.number(0), "SECONDS", "Begin this far into each video file.")
     duration: float | None = option(None, values.number(0.001), "SECONDS", "Stop after this much video.")
     max_frames: int | None = option(None, values.number(1, whole=True), "N", "Stop after this many frames.")
     detect_fps: float | None = option(None, values.number(0.001), "N", "Most detections a second, by source.")
+    recursive: bool = option(False, values.switch, "", "Read a folder's subfolders too.")
+    video_track: int | None = option(
+        None, values.number(1, whole=True), "N", "Which of a file's video tracks to read. Default: the first."
+    )
     rtsp_transport: str = option("tcp", values.choice("tcp", "udp"), "KIND", "tcp or udp.")
     timeout: float = option(3, values.number(0.1, 600), "SECONDS", "Reconnect a camera silent for this long.")
+    tls_ca: Path | None = option(
+        None,
+        authority,
+        "FILE",
+        "Trust this certificate, a camera's own or its issuer's, in place of the system's.",
+    )
+    tls_insecure: bool = option(False, values.switch, "", "Accept any certificate, an impostor's too.")
     camera_size: Size | None = option(None, values.size, "WxH", "The picture size to ask a webcam for.")
-    camera_fps: float | None = option(None, values.number(1, 1000), "N", "The rate to ask a webcam for.")
+    camera_fps: float | None = option(
+        None, values.number(1, 1000), "N", "The rate to ask a webcam for, or to fetch a picture's URL at."
+    )

@@ -8,7 +8,7 @@ class Backlog:
     """How far our own slowness has put us behind. A late network or a drifting clock adds nothing to it."""
 
     def __init__(self) -> None:
-        self._behind = 0.0
+        self.behind = 0.0
         self._stamp: float | None = None
         self._shedding = False
         self.step = 0.0
@@ -21,9 +21,9 @@ class Backlog:
             self.step = 0
         else:  # B-frames step backwards, and the next frame makes up for it.
             self.step = stamp - last if abs(stamp - last) < _LONGEST_STEP else 0
-            self._behind = max(self._behind + busy - waited - self.step, 0)
-        if self._behind > _MOST_SECONDS:
+            self.behind = max(self.behind + busy - waited - self.step, 0)
+        if self.behind > _MOST_SECONDS:
             self._shedding = True
-        elif is_keyframe and self._behind < _MOST_SECONDS / 4:
+        elif is_keyframe and self.behind < _MOST_SECONDS / 4:
             self._shedding = False
         return not self._shedding

@@ -1,34 +1,41 @@
-"""One open file or connection: demuxing, decoding, and counting what is damaged."""
+"""One open file or connection: its packets, and the frames and sounds in them."""
 
 from __future__ import annotations
 
 import warnings
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fractions import Fraction
+from itertools import chain
+from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
 
 import av
 from av.format import Flags
-from av.stream import Disposition, Stream
+from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 
 from rtyolo.errors import SourceError, first_line
 from rtyolo.geometry import SQUARE, Size
 from rtyolo.picture import check_size
 from rtyolo.sources import nvdec
-from rtyolo.sources.backlog import Backlog
+from rtyolo.sources.damage import Damage
 from rtyolo.sources.frames import is_mirrored, to_picture, unmirror
+from rtyolo.sources.headers import Headers, twin
 from rtyolo.sources.interleave import in_step
-from rtyolo.sources.reader import Decoded, Items, Loss, Reader, Reading, Shed, Sound
+from rtyolo.sources.reader import Decoded, Heard, Item, Items, Loss, Passed, Reader, Reading, Stored
+from rtyolo.sources.skim import skimmed
+from rtyolo.sources.timeline import without_wild_stamps
+from rtyolo.sources.trust import CheckedDecoder
 
 # FFmpeg would play these as text art.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # These are stamped at a made-up 25 FPS.
 _CLOCKLESS_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
-_LONGEST_GOP_SECONDS = 30
-_ONE_THREAD_PIXELS = 2560 * 1440
+# These say when to decode a packet, but not when to show it.
+_UNORDERED_FORMATS = ("avi", "asf", "h264", "hevc")
 # PyAV 18 refuses a file whose tags are not UTF-8 unless it is told this, and 19 has no such argument.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
@@ -37,172 +44,180 @@ warnings.filterwarnings("ignore", "The demuxer did not use these options", modul
 
 
 class Decoder:
-    """Opening may raise FFmpeg's errors, whose text can hold the URL: pass on only `first_line` of them."""
+    """Opening may raise FFmpeg's errors, whose text can hold the URL: pass on only `first_line` of them.
 
-    def __init__(self, location: str, label: str, reading: Reading, **options: Any) -> None:
-        self._label, self._reading = label, reading
-        self.container: av.container.InputContainer = av.open(
-            location, "r", hwaccel=nvdec.accelerator(reading.gpu), **_ANY_TAGS, **options
-        )
-        try:
-            self.video = self._video_stream()
-        except SourceError:
-            self.container.close()
-            raise
-        self._codec = self.video.codec_context
+    `track` counts from 1. With none, FFmpeg picks the best, as it should of one stream in several qualities.
+    """
+
+    def __init__(
+        self, location: str, label: str, reading: Reading, track: int | None = None, **options: Any
+    ) -> None:
+        self._label, self.reading = label, reading
+        with ExitStack() as opened:
+            self.container: av.container.InputContainer = opened.enter_context(
+                av.open(location, "r", hwaccel=nvdec.accelerator(reading.gpu), **_ANY_TAGS, **options)
+            )
+            self.video, self.tracks = self._video_stream(track)
+            self.codec = self.video.codec_context
+            self._decoder: av.VideoCodecContext | CheckedDecoder = self.codec
+            if reading.gpu is not None and (hardware := nvdec.hardware(self.video)):
+                software = twin(self.video)
+                opened.callback(software.container.close)
+                self._decoder = CheckedDecoder(hardware, software.codec_context, reading.gpu)
+            self._close = opened.pop_all().close
+        self.format = self.container.format.name
+        self.clockless = self.format in _CLOCKLESS_FORMATS
+        self.splices = Flags.ts_discont in Flags(self.container.format.flags)
+        self.ahead: deque[av.Packet[Any]] = deque()
+        """Packets that were read to learn what the source is, and are yet to be decoded."""
         audible = (s for s in self.container.streams.audio if s.codec_context and s.codec_context.sample_rate)
         self._audio = next(audible, None) if reading.with_sound else None
         self._aspect = Fraction(self.video.sample_aspect_ratio or SQUARE)
+        self._tick = Fraction(self.video.time_base or SQUARE).as_integer_ratio()
         self._converter = VideoReformatter()
-        self._frames = self._damaged = 0
-        self._mirrored = False
+        self._damage = Damage(self.format, self.splices, self.video.frames)
+        self._mirrored: bool | None = None
+        self._headers = Headers(self.codec)
+        unordered = self.format in _UNORDERED_FORMATS and self.codec.has_b_frames
+        copied = reading.with_packets and self.codec.name in ("h264", "hevc") and not unordered
+        self._template = twin(self.video) if copied else None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.container.close()
+        self._close()
 
     @property
     def seconds(self) -> float | None:
         return self.container.duration / av.time_base if self.container.duration else None
 
-    def describe(self, reader: Reader) -> None:
-        measured, declared = (
-            (self.video.guessed_rate, self.video.average_rate),
-            self._codec.framerate,
-        )
+    @property
+    def rate(self) -> float | None:
+        measured, declared = (self.video.guessed_rate, self.video.average_rate), self.codec.framerate
         # With too few frames to measure, FFmpeg guesses H.264's field rate, which is double.
         rates = (*measured, declared) if self.seconds else (declared, *measured)
-        reader.rate = next((float(rate) for rate in rates if rate and rate <= 1000), None)
+        return next((float(rate) for rate in rates if rate and rate <= 1000), None)
+
+    def describe(self, reader: Reader) -> None:
+        reader.rate = self.rate
         reader.total = self.video.frames or round((self.seconds or 0) * (reader.rate or 0)) or None
         sound = self._audio.codec_context if self._audio else None
         reader.sound = (sound.sample_rate, sound.channels) if sound else None
-        reader.splices = self._splices
+        reader.splices, reader.copyable = self.splices, self._template is not None
 
-    def whole_file(self) -> Items:
+    def whole_file(self, path: Path | None = None) -> Items:
         """Everything that can be decoded, then what was lost."""
-        return in_step(self._as_stored()) if self._audio else self._as_stored()
-
-    def _as_stored(self) -> Items:
-        self._codec.thread_type = "AUTO"
-        self._codec.thread_count = self._reading.threads
-        reached, problems = 0.0, []
-        try:
-            for packet in self._packets():
-                if packet.size:
-                    if (start := packet.dts if packet.pts is None else packet.pts) is not None:
-                        end = start + (packet.duration or 0)
-                        reached = max(
-                            reached, end * packet.time_base.numerator / packet.time_base.denominator
-                        )
-                    yield from self._decode(packet)
-        except av.FFmpegError as error:
-            problems.append(f"reading stopped at frame {self._frames} ({first_line(error)})")
-        yield from self._decode_video(None)
-        if not self._frames:
-            raise SourceError(f"{self._label} has no frame that can be decoded.")
-        if self._damaged:
-            problems.append(
-                f"{self._damaged} frame{'s are' if self._damaged > 1 else ' is'} broken or missing"
-            )
-        if self.seconds and not self._splices and 0 < reached < self.seconds - 0.5:
-            problems.append(f"it is cut off at {reached:.1f} s of {self.seconds:.1f} s")
-        if problems:
-            yield Loss(
-                f"{self._label} is damaged: {', and '.join(problems)}. {self._frames} frames were read."
-            )
-
-    def live(self, patience: float) -> Items:
-        """Frames from the first keyframe on, until the video stops for `patience` seconds."""
-        # Each further thread holds a frame back, so only large pictures get them.
-        large = self._codec.width * self._codec.height > _ONE_THREAD_PIXELS
-        self._codec.thread_type = "AUTO"
-        self._codec.thread_count = min(self._reading.threads, 3) if large else 1
-        clockless, started = self.container.format.name in _CLOCKLESS_FORMATS, False
-        backlog, waited = Backlog(), 0.0
-        last_packet = last_frame = asked = counted = perf_counter()
-        for packet in self._packets(*filter(None, (self.video, self._audio))):
-            self._reading.watch.lap("waiting", 0)
-            now, admitted = perf_counter(), True
-            waited += now - asked
-            if self._reading.stop.is_set():
-                return
-            if packet.stream is self.video:
-                last_packet, started = now, started or packet.is_keyframe
-                stamp = None if packet.pts is None else float(packet.pts * packet.time_base)
-                admitted = backlog.admits(stamp, packet.is_keyframe, now - counted - waited, waited)
-                counted, waited = now, 0
-            if now - last_packet > patience or now - last_frame > _LONGEST_GOP_SECONDS + patience:
-                raise TimeoutError
-            if not admitted:
-                yield Shed(0 if clockless else backlog.step)
-            for item in self._decode(packet) if started and admitted else ():
-                if isinstance(item, Decoded):
-                    yield item._replace(stamp=None) if clockless else item
-                    last_packet = last_frame = perf_counter()
-                else:
-                    yield item
-            asked = perf_counter()
+        items = without_wild_stamps(self._as_stored(path)) if self.splices else self._as_stored(path)
+        return in_step(items) if self._audio else items
 
     def frame_near(self, seconds: float) -> Decoded | None:
         """The first frame at or after a position."""
         seconds += (self.container.start_time or 0) / av.time_base
         self.container.seek(int(seconds * av.time_base))
-        frames = (frame for packet in self._packets(self.video) for frame in self._decode_video(packet))
+        self._decoder.flush_buffers()
+        items = (item for packet in self.packets() for item in self.decode(packet))
+        frames = (item for item in items if isinstance(item, Decoded))
         return next((frame for frame in frames if frame.stamp is None or frame.stamp >= seconds), None)
 
-    @property
-    def _splices(self) -> bool:
-        return Flags.ts_discont in Flags(self.container.format.flags)
-
-    def _video_stream(self) -> av.VideoStream:
-        moving = [s for s in self.container.streams.video if Disposition.attached_pic not in s.disposition]
-        if not moving or self.container.format.name in _TEXT_FORMATS:
-            raise SourceError(f"{self._label} has no video.")
-        best = self.container.streams.best("video")
-        video = next((stream for stream in moving if stream is best), moving[0])
-        if video.codec_context is None:
-            raise SourceError(f"{self._label} uses a video codec that FFmpeg can't decode.")
-        check_size(Size(video.codec_context.width, video.codec_context.height), self._label)
-        return video
-
-    def _packets(self, *streams: Stream) -> Iterator[av.Packet[Any]]:
+    def packets(self) -> Iterator[av.Packet[Any]]:
+        """Of every stream."""
+        while self.ahead:
+            yield self.ahead.popleft()
         # After the last packet, PyAV may trip over a stream that appeared midway.
         with suppress(IndexError):
-            yield from self.container.demux(*streams)
+            yield from (packet for packet in self.container.demux() if packet.size)
 
-    def _decode(self, packet: av.Packet[Any]) -> Iterator[Decoded | Sound]:
+    def stamp(self, ticks: int | None) -> float | None:
+        """One of the video's timestamps, in seconds."""
+        return None if ticks is None else ticks * self._tick[0] / self._tick[1]
+
+    def decode(self, packet: av.Packet[Any]) -> Iterator[Item]:
+        arrived = perf_counter()
         if packet.stream is self.video:
-            yield from self._decode_video(packet)
+            frames = self._frames_of(packet)
+            yield from self.stored(packet)
+            yield from self._pictures(frames, arrived)
         elif packet.stream is self._audio:
             try:
                 sounds = packet.decode()
             except av.FFmpegError:
                 return  # The recording fills the gap with silence.
-            self._reading.watch.lap("audio", 0)
-            yield from (Sound(sound, sound.time) for sound in sounds)
+            self.reading.watch.lap("audio", 0)
+            yield from (Heard(sound, sound.time, arrived) for sound in sounds)
 
-    def _decode_video(self, packet: av.Packet[Any] | None) -> Iterator[Decoded]:
-        arrived, tick = perf_counter(), self.video.time_base or SQUARE
+    def drain(self) -> Iterator[Decoded]:
+        """The frames that the decoder still holds. It can then start again at any keyframe."""
+        arrived, frames = perf_counter(), self._frames_of(None)
+        self._decoder.flush_buffers()
+        yield from self._pictures(frames, arrived)
+
+    def stored(self, packet: av.Packet[Any]) -> Iterator[Stored]:
+        """A video packet as it is, if that was asked for."""
+        if self._template is not None:
+            if keyframe := packet.is_keyframe:
+                self._headers.changed_by(packet)
+            form = self._template, self._headers.stored, self.codec.reorder_depth
+            yield Stored(bytes(packet), keyframe, self.stamp(packet.pts), *form)
+
+    def _as_stored(self, path: Path | None) -> Items:
+        self.codec.thread_type, self.codec.thread_count = "AUTO", self.reading.threads
+        packets, count = self._audited(), 0
+        if self.reading.start or self.reading.detect_fps:
+            items = skimmed(self, packets)
+        else:
+            items = (item for packet in packets for item in self.decode(packet))
+        for item in chain(items, self.drain()):
+            count += len(item.stamps) if isinstance(item, Passed) else isinstance(item, Decoded)
+            yield item
+        if not count:
+            raise SourceError(f"{self._label} has no frame that can be decoded.")
+        if problems := self._damage.problems(self.seconds, path):
+            yield Loss(f"{self._label} is damaged: {', and '.join(problems)}. {count} frames were read.")
+
+    def _audited(self) -> Iterator[av.Packet[Any]]:
+        step = 1 / (self.rate or 30)
         try:
-            frames = self._codec.decode(packet)
+            for packet in self.packets():
+                self._damage.note(packet, packet.stream is self.video, step)
+                yield packet
+        except av.FFmpegError as error:
+            self._damage.stopped = first_line(error)
+
+    def _video_stream(self, track: int | None) -> tuple[av.VideoStream, int]:
+        moving = [s for s in self.container.streams.video if Disposition.attached_pic not in s.disposition]
+        if not moving or self.container.format.name in _TEXT_FORMATS:
+            raise SourceError(f"{self._label} has no video.")
+        # A thumbnail, or a track that is announced and never comes, is no choice.
+        moving = [s for s in moving if s.codec_context and s.codec_context.width and s.frames != 1] or moving
+        if track and track > len(moving):
+            raise SourceError(f"{self._label} has no video track {track}, only {len(moving)}.")
+        best = self.container.streams.best("video")
+        video = moving[track - 1] if track else next((one for one in moving if one is best), moving[0])
+        if video.codec_context is None:
+            raise SourceError(f"{self._label} uses a video codec that FFmpeg can't decode.")
+        check_size(Size(video.codec_context.width, video.codec_context.height), self._label)
+        return video, len(moving)
+
+    def _frames_of(self, packet: av.Packet[Any] | None) -> list[av.VideoFrame]:
+        try:
+            frames = self._decoder.decode(packet)
         except av.FFmpegError:
-            nvdec.check_gpu(self._reading.gpu)
-            self._damaged += 1
-            return
+            nvdec.check_gpu(self.reading.gpu)
+            self._damage.frames += 1
+            return []
         # MPEG-TS marks a packet as corrupt wherever two sound files were joined.
-        short = bool(packet and packet.is_corrupt and not self._splices)
-        self._damaged += max(sum(frame.is_corrupt for frame in frames), short)
+        short = bool(packet and packet.is_corrupt and not self.splices)
+        self._damage.frames += max(sum(frame.is_corrupt for frame in frames), short)
+        return frames
+
+    def _pictures(self, frames: list[av.VideoFrame], arrived: float) -> Iterator[Decoded]:
         for frame in frames:
             check_size(Size(frame.width, frame.height), self._label)
-            picture, ticks = to_picture(frame, self._aspect, self._converter), frame.best_effort_timestamp
-            if not self._frames:
-                self._mirrored = is_mirrored(frame)
+            picture = to_picture(frame, self._aspect, self._converter, self.reading.gpu)
+            if self._mirrored is None:
+                self._mirrored = is_mirrored(frame, self.codec.name)
             if self._mirrored:
                 picture = unmirror(picture)
-            self._frames += 1
-            self._reading.watch.lap("decode")
-            yield Decoded(
-                picture, None if ticks is None else ticks * tick.numerator / tick.denominator, arrived
-            )
+            self.reading.watch.lap("decode")
+            yield Decoded(picture, self.stamp(frame.best_effort_timestamp), arrived)

@@ -19,10 +19,15 @@ def accelerator(gpu: int | None) -> HWAccel | None:
     return None if gpu is None or nvdec_problem(gpu) else _accelerator(gpu)
 
 
+def hardware(stream: av.VideoStream) -> av.VideoCodecContext | None:
+    """The stream's decoder, if that is NVDEC."""
+    return stream.codec_context if stream.codec_context.is_hwaccel else None
+
+
 def check_gpu(gpu: int | None) -> None:
     """Raises DeviceError if the GPU has failed, which FFmpeg reports just as it does a damaged frame."""
     if gpu is not None:
-        from rtyolo.cuda.arrays import wait_for_decoder
+        from rtyolo.cuda.frames import wait_for_decoder
 
         wait_for_decoder(gpu)
 
@@ -32,7 +37,7 @@ def nvdec_problem(gpu: int = 0) -> str | None:
     """Why frames can't be decoded on this GPU and left there, found by trying it."""
     try:
         clip = _tiny_clip()
-        expected, found = _first_picture(clip, None), _first_picture(clip, _accelerator(gpu))
+        expected, found = _first_picture(clip, None), _first_picture(clip, gpu)
         if not found.on_device:
             return "the driver offers no H.264 decoder"
         # H.264 defines every bit of the result.
@@ -44,7 +49,7 @@ def nvdec_problem(gpu: int = 0) -> str | None:
 
 
 def _accelerator(gpu: int) -> HWAccel:
-    from rtyolo.cuda.arrays import nvdec_options
+    from rtyolo.cuda.frames import nvdec_options
 
     return HWAccel("cuda", str(gpu), options={**nvdec_options(gpu)}, is_hw_owned=True)
 
@@ -57,6 +62,8 @@ def _tiny_clip() -> bytes:
     return clip.getvalue()
 
 
-def _first_picture(clip: bytes, hwaccel: HWAccel | None) -> Picture:
-    with av.open(io.BytesIO(clip), "r", hwaccel=hwaccel) as container:
-        return to_picture(next(container.decode(video=0)), SQUARE, VideoReformatter())
+def _first_picture(clip: bytes, gpu: int | None) -> Picture:
+    with av.open(io.BytesIO(clip), "r", hwaccel=None if gpu is None else _accelerator(gpu)) as container:
+        codec = hardware(container.streams.video[0]) or container.streams.video[0].codec_context
+        frames = codec.decode(next(container.demux(video=0))) + codec.decode(None)
+        return to_picture(frames[0], SQUARE, VideoReformatter(), gpu)

@@ -1,23 +1,27 @@
 """Still pictures, upright and in 8-bit BGR."""
 
+import io
 import os
-import re
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from rtyolo.errors import SourceError, first_line
 from rtyolo.geometry import Size
 from rtyolo.picture import MAX_PIXELS, Picture, check_size
+from rtyolo.sources.deep import deep_colour, deep_tiff_pages, has_deep_colour, is_page
+from rtyolo.sources.levels import to_bytes
 from rtyolo.sources.reader import Decoded, Items, Loss, Reader, Reading
 
 PICTURE_SUFFIXES = frozenset(
-    [".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+    {".avif", ".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    | {".pbm", ".pgm", ".pnm", ".ppm"}
 )
 
 HEIC_SUFFIXES = frozenset([".heic", ".heif"])
@@ -33,6 +37,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 """By EXIF orientation. Pillow's `exif_transpose` rewrites every other tag too, and fails on odd ones."""
+_END = b"\xff\xd9"
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "AVIF")
 
 # Pillow warns from 89 megapixels, which is within our own limit.
@@ -50,27 +55,63 @@ class PictureFiles(Reader):
         for path in self.paths:
             arrived = perf_counter()
             try:
-                picture = read_picture(path)
+                for number, picture in enumerate([read_picture(path)], 1):
+                    reading.watch.lap("decode")
+                    yield Decoded(picture, None, arrived, f"{path}#{number}" if number > 1 else str(path))
+                    arrived = perf_counter()
             except SourceError as error:
                 yield Loss(str(error))
-                continue
-            reading.watch.lap("decode")
-            yield Decoded(picture, None, arrived, str(path))
 
 
 def read_picture(path: Path) -> Picture:
-    with _opened(path) as stored:
-        image = _opaque_rgb(stored)
-        if (orientation := _orientation(stored)) in _UPRIGHT:
-            image = image.transpose(_UPRIGHT[orientation])
-        pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8)
-        return Picture((pixels.reshape(image.height, image.width, 3),))
+    """The first page or frame, if there are several."""
+    with closing(_pages(path)) as pages:
+        return next(pages)
 
 
 def upright_size(path: Path) -> Size:
     """From the header, so that a large set is checked in seconds."""
     with _opened(path) as stored:
+        if stored is None:
+            return read_picture(path).size
         return Size(*stored.size[:: -1 if _orientation(stored) in (5, 6, 7, 8) else 1])
+
+
+def _pages(path: Path) -> Generator[Picture, None, None]:
+    with _opened(path) as stored:
+        if stored is None:
+            yield from map(_picture, deep_tiff_pages(path))
+            return
+        # What follows a phone's JPEG is a preview or a gain map.
+        pages = [stored] if stored.format == "MPO" else ImageSequence.Iterator(stored)
+        for index, page in enumerate(pages):
+            if index and isinstance(page, TiffImageFile) and not is_page(page.tag_v2):
+                continue
+            check_size(Size(*page.size), str(path))
+            image = deep_colour(path, index) if has_deep_colour(page) else _loaded(page, path)
+            if (orientation := _orientation(page)) in _UPRIGHT:
+                image = image.transpose(_UPRIGHT[orientation])
+            yield _picture(image)
+
+
+def _picture(image: Image.Image) -> Picture:
+    pixels = np.frombuffer(_opaque_rgb(image).tobytes("raw", "BGR"), np.uint8)
+    return Picture((pixels.reshape(image.height, image.width, 3),))
+
+
+def _loaded(image: Image.Image, path: Path) -> Image.Image:
+    """Some cameras leave out a JPEG's end marker."""
+    try:
+        image.load()
+    except OSError:
+        data = path.read_bytes()
+        if image.format != "JPEG" or data.endswith(_END):
+            raise
+        # Given the marker, libjpeg makes up whatever is missing. If nothing is, a filling can't matter.
+        image, other = (Image.open(io.BytesIO(data + filling + _END)) for filling in (b"", b"\x5a\xa7" * 64))
+        if image.tobytes() != other.tobytes():
+            raise
+    return image
 
 
 def _orientation(stored: Image.Image) -> int:
@@ -84,36 +125,29 @@ def _orientation(stored: Image.Image) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[Image.Image | None]:
+    """None for a TIFF of a kind that Pillow doesn't know."""
     if path.suffix.lower() in HEIC_SUFFIXES:
         raise SourceError(f"can't read {path}: HEIC isn't supported. Save it as a JPEG.")
     try:
-        with Image.open(path, formats=_FORMATS) as stored:
-            check_size(Size(*stored.size), str(path))
+        # Given a name, Pillow maps an uncompressed TIFF into memory, with the sides of a turned one swapped.
+        with path.open("rb") as file:
+            is_tiff, stored = file.read(4) in TiffImagePlugin.PREFIXES, None
+            with suppress(UnidentifiedImageError):
+                stored = Image.open(file, formats=_FORMATS)
+                check_size(Size(*stored.size), str(path))
+            if stored is None and not is_tiff:
+                raise SourceError(f"{path} is {'not a picture' if os.path.getsize(path) else 'empty'}.")
             yield stored
-    except UnidentifiedImageError:
-        raise SourceError(f"{path} is {'not a picture' if os.path.getsize(path) else 'empty'}.") from None
     except Image.DecompressionBombError:
         raise SourceError(f"{path} is past the limit of {MAX_PIXELS // 10**6} megapixels.") from None
-    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
+    except (OSError, ValueError, TypeError, KeyError, SyntaxError, RuntimeError, struct.error) as error:
         raise SourceError(f"can't read {path}: {first_line(error).rstrip('.')}.") from None
 
 
-def files_in(folder: Path, suffixes: frozenset[str]) -> list[Path]:
-    """A folder's own files of one kind, hidden ones aside, with frame2 before frame10."""
-    try:
-        found = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.is_dir()]
-    except OSError as error:
-        raise SourceError(f"can't read {folder}: {first_line(error)}.") from None
-    return sorted(
-        (path for path in found if not path.name.startswith(".")),
-        key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name),
-    )
-
-
 def _opaque_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Deep grey, which convert() would clip.
+        image = Image.fromarray(to_bytes(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +12,7 @@ from rtyolo.picture import Picture
 from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
-    from av import AudioFrame
+    from av import AudioFrame, VideoStream
 
 
 class Decoded(NamedTuple):
@@ -23,11 +23,54 @@ class Decoded(NamedTuple):
     """By `perf_counter`, before decoding."""
     path: str | None = None
     """For a still picture."""
+    queued: bool = False
+    """A camera had it ready when we connected, so it is older than its arrival says."""
+
+
+class Heard(NamedTuple):
+    samples: AudioFrame
+    stamp: float | None
+    arrived: float
 
 
 class Sound(NamedTuple):
+    """What was heard, in its place on the timeline."""
+
     samples: AudioFrame
+    time: float | None
+    """With none, it follows the last."""
+
+
+class Passed(NamedTuple):
+    """A file's next frames, which nothing needs, and so were not decoded."""
+
+    stamps: list[float]
+
+
+class Stored(NamedTuple):
+    """One of the source's own H.264 or H.265 packets, before its frame has a time. See copies.py."""
+
+    data: bytes
+    keyframe: bool
     stamp: float | None
+    stream: VideoStream
+    headers: bytes
+    """The parameter sets in force, as a container stores them."""
+    reordering: int
+    """How many frames may be decoded before their turn."""
+
+
+class Coded(NamedTuple):
+    """Such a packet, ready for a muxer."""
+
+    data: bytes
+    keyframe: bool
+    time: float
+    """Of its frame."""
+    decode_time: float
+    """Rises from each packet to the next, and is never after `time`."""
+    stream: VideoStream
+    """A template that outlives the connection. It is the same object until the video's form changes."""
 
 
 class Link(NamedTuple):
@@ -49,7 +92,7 @@ class Shed(NamedTuple):
     seconds: float
 
 
-Item = Decoded | Sound | Link | Loss | Shed
+Item = Decoded | Heard | Passed | Stored | Link | Loss | Shed
 Items = Generator[Item, None, None]
 
 
@@ -63,6 +106,13 @@ class Reading:
     """Decode on this GPU where it can."""
     with_sound: bool = False
     threads: int = 1
+    others: Callable[[], bool] = lambda: False
+    """Whether the run has other sources going, so that it would not end if this one failed."""
+    with_packets: bool = False
+    start: float = 0
+    """A file's frames before this time may be passed over."""
+    detect_fps: float | None = None
+    """Given when only the detector needs pictures: the frames that it won't take may be passed over too."""
 
 
 class Reader(ABC):
@@ -79,6 +129,8 @@ class Reader(ABC):
     """The format lets its clock leap ahead with no time passing."""
     bursts = False
     """Live frames come seconds' worth at a time."""
+    copyable = False
+    """Its own packets come with its frames."""
 
     @abstractmethod
     def items(self, reading: Reading) -> Items:

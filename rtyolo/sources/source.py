@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,64 +13,45 @@ from typing import Any
 from rtyolo.errors import SourceError, UsageError
 from rtyolo.settings.group import check_keys
 from rtyolo.settings.options import SourceOptions
-from rtyolo.settings.urls import Url, expand, redact
+from rtyolo.settings.urls import Url, expand, holds_login, redact
+from rtyolo.sources.arrays import Arrays
+from rtyolo.sources.folders import VIDEO_SUFFIXES as VIDEO_SUFFIXES
+from rtyolo.sources.folders import Folder, passed_over, walk
 from rtyolo.sources.network import NetworkCamera
-from rtyolo.sources.pictures import HEIC_SUFFIXES, PICTURE_SUFFIXES, PictureFiles, files_in
+from rtyolo.sources.pictures import HEIC_SUFFIXES, PICTURE_SUFFIXES, PictureFiles
 from rtyolo.sources.reader import Reader
 from rtyolo.sources.video import VideoFile
 from rtyolo.sources.webcam import Webcam
 
-VIDEO_SUFFIXES = frozenset(
-    [
-        ".264",
-        ".265",
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".dav",
-        ".flv",
-        ".gif",
-        ".h264",
-        ".h265",
-        ".hevc",
-        ".m2ts",
-        ".m4v",
-        ".mjpeg",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".mxf",
-        ".ogv",
-        ".ts",
-        ".webm",
-        ".wmv",
-        ".y4m",
-    ]
-)
-"""What counts as a video inside a folder. A file named on its own may have any suffix."""
+log = logging.getLogger("rtyolo")
 
 MAX_NAME = 100
 
 
 class Source:
-    """A webcam number or device, a URL, a video, a picture or a folder, with options of its own."""
+    """A webcam number or device, a URL, a video, a picture, a folder or arrays, with options of its own."""
 
-    def __init__(self, where: str | int | os.PathLike[str], name: str | None = None, **options: Any) -> None:
-        if isinstance(where, bool) or not isinstance(where, str | int | os.PathLike):
-            raise UsageError(f"a source is a webcam number, a URL or a path, not {type(where).__name__}.")
+    def __init__(
+        self, where: str | int | os.PathLike[str] | Iterable[Any], name: str | None = None, **options: Any
+    ) -> None:
+        if isinstance(where, bool) or not (isinstance(where, str | int | os.PathLike) or _are_frames(where)):
+            kind = type(where).__name__
+            raise UsageError(
+                f"a source is a webcam number, a URL, a path or an iterable of arrays, not {kind}."
+            )
         if isinstance(where, str) and name is None and not os.path.exists(where):
             named = re.fullmatch(r"([^=/\\:@?]+)=(.+)", where, re.DOTALL)
             name, where = (named[1], named[2]) if named else (None, where)
         if name is not None and not (0 < len(name) <= MAX_NAME and name.isprintable()):
             raise UsageError(f"a source's name must be 1 to {MAX_NAME} printable characters.")
+        if name is not None and holds_login(name):
+            raise UsageError("a source's name is shown everywhere, so it can't be a URL or hold a password.")
         check_keys(options, SourceOptions.keys())
         self.where, self.name, self.options = where, name, options
 
     def __repr__(self) -> str:
-        return f"Source({redact(str(self.where))!r}, name={self.name!r})"
+        shown = f"<{type(self.where).__name__}>" if _are_frames(self.where) else redact(str(self.where))
+        return f"Source({shown!r}, name={self.name!r})"
 
 
 @dataclass(frozen=True)
@@ -78,6 +60,14 @@ class Input:
     reader: Reader
     options: SourceOptions
     from_folder: bool = False
+    named: bool = False
+    """The user gave this very name."""
+    nested: bool = False
+    """The name is a relative path, which outputs mirror in folders."""
+
+    @property
+    def url(self) -> Url | None:
+        return self.reader.url if isinstance(self.reader, NetworkCamera) else None
 
     @property
     def is_still(self) -> bool:
@@ -90,7 +80,7 @@ class Input:
         return [self.reader.path] if isinstance(self.reader, VideoFile) else []
 
 
-def resolve(sources: Sequence[Source], defaults: Mapping[str, Any]) -> list[Input]:
+def resolve(sources: Sequence[Source], defaults: Mapping[str, Any], quiet: bool = False) -> list[Input]:
     """Check that files exist, list folders, and give everything a name of its own. Opens nothing."""
     if not sources:
         raise UsageError("give a source: a webcam number, a URL, a video, a picture or a folder.")
@@ -100,9 +90,10 @@ def resolve(sources: Sequence[Source], defaults: Mapping[str, Any]) -> list[Inpu
             raise UsageError(f"two sources are named {name}.")
         taken.add(name.casefold())
     inputs: list[Input] = []
+    unnamed_videos: list[int] = []
     loose: PictureFiles | None = None
     for source in sources:
-        for found in _inputs(source, SourceOptions.pick({**defaults, **source.options})):
+        for found in _inputs(source, SourceOptions.pick({**defaults, **source.options}), quiet):
             if isinstance(found.reader, PictureFiles) and not (
                 found.from_folder or source.name or source.options
             ):
@@ -110,10 +101,11 @@ def resolve(sources: Sequence[Source], defaults: Mapping[str, Any]) -> list[Inpu
                     loose.paths += found.reader.paths
                     continue
                 loose = found.reader
-            inputs.append(
-                found if found.name == source.name else replace(found, name=unique(found.name, taken))
-            )
-    return inputs
+            if isinstance(found.reader, VideoFile) and not source.name:
+                unnamed_videos.append(len(inputs))
+            inputs.append(replace(found, named=found.name == source.name))
+    _told_apart(inputs, unnamed_videos)
+    return [found if found.named else replace(found, name=unique(found.name, taken)) for found in inputs]
 
 
 def unique(name: str, taken: set[str]) -> str:
@@ -126,14 +118,19 @@ def unique(name: str, taken: set[str]) -> str:
     return found
 
 
-def _inputs(source: Source, options: SourceOptions) -> Iterator[Input]:
+def _inputs(source: Source, options: SourceOptions, quiet: bool) -> Iterator[Input]:
     where = source.where
+    if not isinstance(where, str | int | os.PathLike):
+        shape, name = getattr(where, "shape", ()), source.name or "frames"
+        one_picture = len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
+        yield Input(name, Arrays(name, [where] if one_picture else where, options.camera_fps), options)
+        return
     typed = where if isinstance(where, int) else os.fspath(where)
     if isinstance(where, str) and not os.path.exists(where):
         where = expand(where)
         if "://" in where:
             url = Url.parse(where)
-            name = source.name or url.host
+            name = source.name or url.name
             yield Input(name, NetworkCamera(name, url, options), options)
             return
     if isinstance(where, int) or (isinstance(where, str) and re.fullmatch(r"[0-9]{1,4}", where)):
@@ -145,20 +142,46 @@ def _inputs(source: Source, options: SourceOptions) -> Iterator[Input]:
     elif not typed or not os.path.exists(path):
         raise SourceError(f"there is no file or folder {redact(str(typed))!r}.")
     elif path.is_dir():
-        yield from _folder(path, source.name, options)
+        yield from _folder(path, source.name, options, quiet)
     elif path.suffix.lower() in PICTURE_SUFFIXES | HEIC_SUFFIXES:
         yield Input(source.name or "pictures", PictureFiles([path]), options)
     else:
-        yield Input(source.name or path.stem, VideoFile(path), options)
+        yield Input(source.name or path.stem, VideoFile(path, options.video_track), options)
 
 
-def _folder(path: Path, name: str | None, options: SourceOptions) -> Iterator[Input]:
-    pictures, videos = files_in(path, PICTURE_SUFFIXES | HEIC_SUFFIXES), files_in(path, VIDEO_SUFFIXES)
-    if not pictures and not videos:
-        raise SourceError(f"{path} holds no pictures or videos.")
-    if pictures:
-        yield Input(name or path.resolve().name, PictureFiles(pictures), options, from_folder=True)
-    for video in videos:
-        yield Input(
-            f"{name}-{video.stem}" if name else video.stem, VideoFile(video), options, from_folder=True
-        )
+def _folder(root: Path, name: str | None, options: SourceOptions, quiet: bool) -> Iterator[Input]:
+    # An earlier run's outputs, if they were put under the folder, are not read as its input.
+    outputs = {value.resolve() for value in vars(options).values() if isinstance(value, Path)}
+    folders = list(walk(root, outputs)) if options.recursive else [Folder(root)]
+    passed = passed_over(folders, options.recursive)
+    if not any(folder.pictures or folder.videos for folder in folders):
+        raise SourceError(f"{root} holds no pictures or videos{f', only {passed}' if passed else ''}.")
+    if passed and not quiet:
+        log.warning("%s: passed over %s.", root, passed)
+    for folder in folders:
+        inner = folder.path.relative_to(root).parts
+        under, nested = [name, *inner] if name else inner, bool(inner)
+        if folder.pictures:
+            own = "/".join(under) or root.resolve().name
+            yield Input(own, PictureFiles(folder.pictures), options, from_folder=True, nested=nested)
+        for video in folder.videos:
+            own = ("/" if nested else "-").join([*under, video.stem])
+            yield Input(own, VideoFile(video, options.video_track), options, from_folder=True, nested=nested)
+
+
+def _told_apart(inputs: list[Input], unnamed: list[int]) -> None:
+    """Where videos of different folders would share a name, all take their paths from where those part."""
+    paths = {index: Path(os.path.abspath(inputs[index].paths[0])) for index in unnamed}
+    places = {(inputs[index].name.casefold(), path.parent) for index, path in paths.items()}
+    if len(places) == len({name for name, _ in places}) or len({path.anchor for path in paths.values()}) > 1:
+        return
+    common = os.path.commonpath([path.parent for path in paths.values()])
+    for index, path in paths.items():
+        inner = path.relative_to(common).with_suffix("")
+        inputs[index] = replace(inputs[index], name=inner.as_posix(), nested=len(inner.parts) > 1)
+
+
+def _are_frames(where: Any) -> bool:
+    if isinstance(where, list | tuple):  # More likely, several sources that were meant to be unpacked.
+        return not (where and isinstance(where[0], str | int | os.PathLike | Source))
+    return isinstance(where, Iterable) and not isinstance(where, str | bytes | bytearray | Mapping)

@@ -1,80 +1,156 @@
 """From a source's timestamps, which may do anything, to a time that only runs forward."""
 
-from collections import deque
+from contextlib import closing
 from threading import Event
 from time import perf_counter
+from typing import Protocol
 
-from rtyolo.sources.reader import Reader
+from rtyolo.sources.clock import TICK, Clock
+from rtyolo.sources.reader import Decoded, Item, Items, Passed
 
-TICK = 0.001
-"""The least time between two frames."""
+WILD_SECONDS = 10.0
+"""A longer step is believed only if the next frame bears it out."""
 
 _JITTER_SECONDS = 0.25
 """A clock that goes back by more than this was reset."""
 _LIVE_LEAP_SECONDS = 1.0
-_SPLICE_SECONDS = 10.0
+_SPLICE_SECONDS = 3600.0
+"""Where files may have been joined, a longer step is taken for a join, and a shorter one for a real gap."""
 _PAUSE_SECONDS = 31 * 86400.0
 """In any file, a longer step is a clock being set."""
 
 
-class Timeline:
-    """Seconds from the first frame. Sound timestamps are kept; repeats, resets and false leaps are mended."""
+class Timed(Protocol):
+    """What a timeline asks of a Reader."""
 
-    def __init__(self, reader: Reader) -> None:
+    @property
+    def live(self) -> bool: ...
+    @property
+    def rate(self) -> float | None: ...
+    @property
+    def splices(self) -> bool: ...
+
+
+class Timeline:
+    """Seconds from the first frame. Sound timestamps are kept; repeats, resets and false leaps are mended.
+
+    A live source's are then held to the machine's clock.
+    """
+
+    def __init__(self, reader: Timed, start: float = 0) -> None:
         self._reader = reader
-        self.time = 0.0
+        self.time = start
         """Of the latest frame."""
         self.offset: float | None = None
-        """Add this to a timestamp. None until a connection's first stamped frame."""
+        """Add this to a timestamp near the latest frame's. None until a connection's first stamped frame."""
+        self.shed = 0.0
+        """Seconds of video thrown away since the latest frame."""
+        self.slack = 1.0
+        """The Clock's scale. Set it before the first frame."""
+        self.queued = False
+        self._clock: Clock | None = None
         self._stamp: float | None = None
         self._arrived: float | None = None
         self._step: float | None = None
-        self._lags: deque[float] = deque(maxlen=64)
         self._outage = False
-        self.shed = 0.0
-        """Seconds of video thrown away since the latest frame."""
 
     @property
     def step(self) -> float:
         """How long a frame usually lasts."""
-        return 1 / self._reader.rate if self._reader.rate else self._step or 1 / 30
+        return self.speed / self._reader.rate if self._reader.rate else self._step or 1 / 30
+
+    @property
+    def speed(self) -> float:
+        """Our seconds for each of the source's."""
+        return self._clock.speed if self._clock else 1.0
+
+    def now(self) -> float:
+        """The time that a live source has reached, frames or no frames."""
+        return max(self.time, self._clock.now(perf_counter())) if self._clock else self.time
 
     def reconnect(self) -> None:
         self.offset = self._stamp = None
         self._outage = True
 
-    def place(self, stamp: float | None, arrived: float) -> float:
+    def place(self, stamp: float | None, arrived: float, queued: bool = False) -> float:
         if self._arrived is None:
-            self.offset = None if stamp is None else -stamp
+            self._clock = Clock(self.time, arrived, self.slack) if self._reader.live else None
+            self.offset = None if stamp is None else self.time - stamp
+        elif self._outage and self._clock:
+            self.time = max(self._clock.now(arrived), self.time + TICK)
+            self._clock.restart(self.time, arrived)
+            self.offset = None if stamp is None else self.time - stamp
         else:
-            usual = max(arrived - self._arrived, TICK) if self._reader.live else self.step
-            if self.offset is None and stamp is not None and self._reader.rate:
-                usual = self.step  # RTSP's first frame has no timestamp, and the wait after it says little.
-            usual = max(usual, self.shed)
-            if self._outage:  # The last frame before it may have sat in a buffer until the time-out.
-                usual = max(arrived - min(self._lags) - self.time, TICK)
-            gap = self._gap(stamp, usual)
-            self.time += gap
-            if gap < 1:
-                self._step = gap if self._step is None else self._step + (gap - self._step) / 8
-        self._stamp, self._arrived, self._outage, self.shed = stamp, arrived, False, 0
-        self._lags.append(arrived - self.time)
+            self._advance(stamp, arrived - self._arrived, arrived, queued)
+        self._stamp, self._arrived, self._outage, self.shed, self.queued = stamp, arrived, False, 0, queued
         return self.time
 
-    def _gap(self, stamp: float | None, usual: float) -> float:
+    def _advance(self, stamp: float | None, waited: float, arrived: float, queued: bool) -> None:
+        declared = 1 / self._reader.rate if self._reader.rate else self.step
+        usual = max(waited, TICK) / self.speed if self._reader.live else declared
+        if self.offset is None and stamp is not None and self._reader.rate:
+            usual = declared  # RTSP's first frame has no timestamp, and the wait after it says little.
+        gap, before = self._gap(stamp, max(usual, self.shed), declared), self.time
+        self.time = self._clock.advance(gap, arrived, queued) if self._clock else before + gap
+        if self._clock and self.offset is not None:
+            self.offset += self.time - before - gap
+        if (step := self.time - before) < 1:
+            self._step = step if self._step is None else self._step + (step - self._step) / 8
+
+    def _gap(self, stamp: float | None, usual: float, declared: float) -> float:
         if stamp is None or stamp == self._stamp:
             return usual  # The offset stays, so later timestamps still fall where they should.
         if self.offset is not None:
             gap = stamp + self.offset - self.time
-            if -_JITTER_SECONDS < gap <= self._longest_gap(usual):
+            if -_JITTER_SECONDS < gap <= self._longest_gap(usual, declared):
                 return max(gap, TICK)
         self.offset = self.time + usual - stamp
         return usual
 
-    def _longest_gap(self, usual: float) -> float:
+    def _longest_gap(self, usual: float, declared: float) -> float:
         if self._reader.live:
-            return usual + max(_LIVE_LEAP_SECONDS, 2 * self.step)
-        return max(_SPLICE_SECONDS, 2 * self.step) if self._reader.splices else _PAUSE_SECONDS
+            return usual + max(_LIVE_LEAP_SECONDS, 2 * declared)
+        return max(_SPLICE_SECONDS, 2 * declared) if self._reader.splices else _PAUSE_SECONDS
+
+
+def without_wild_stamps(items: Items) -> Items:
+    """A frame that leaps ahead, when the next comes back, loses its timestamp."""
+    last: float | None = None
+    leap: Decoded | None = None
+    held: list[Item] = []
+    with closing(items):
+        for item in items:
+            is_frame = isinstance(item, Decoded | Passed)
+            stamp = item.stamps[-1] if isinstance(item, Passed) else getattr(item, "stamp", None)
+            if leap and (is_frame or len(held) > 256):
+                back = is_frame and stamp is not None and stamp < (leap.stamp or 0) - WILD_SECONDS / 2
+                yield leap._replace(stamp=None) if back else leap
+                yield from held
+                leap, held = None, []
+            if leap:
+                held.append(item)
+            elif isinstance(item, Decoded) and None not in (stamp, last) and stamp - last > WILD_SECONDS:  # type: ignore[operator]
+                leap = item
+            else:
+                yield item
+            last = stamp if is_frame else last
+    yield from [leap, *held] if leap else []
+
+
+class Cadence:
+    """Which frames the detector gets, when it may have only so many a second."""
+
+    def __init__(self, rate: float | None) -> None:
+        self._period = 1 / rate if rate else 0
+        self._next = 0.0
+
+    def is_due(self, time: float) -> bool:
+        return time >= self._next - 1e-6
+
+    def takes(self, time: float) -> bool:
+        if due := self.is_due(time):
+            self._next = max(self._next + self._period, time + self._period / 2)
+        return due
 
 
 class Pacer:

@@ -1,5 +1,6 @@
 """Video files."""
 
+import logging
 from pathlib import Path
 
 import av
@@ -8,20 +9,25 @@ from rtyolo.errors import SourceError, first_line
 from rtyolo.sources.decoder import Decoder
 from rtyolo.sources.reader import Items, Reader, Reading
 
+log = logging.getLogger("rtyolo")
+
 # Where MPEG-TS files were joined, the video may go on under another stream number.
-_OPTIONS = {"merge_pmt_versions": "1"}
+# And by default FFmpeg gives up on one after 64 kB of damage.
+FILE_OPTIONS = {"merge_pmt_versions": "1", "resync_size": str(2**31 - 1)}
 
 
 class VideoFile(Reader):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, track: int | None = None) -> None:
+        self.path, self._track = path, track
 
     def open(self, reading: Reading) -> Decoder:
         try:
             if self.path.is_file() and not self.path.stat().st_size:
                 raise SourceError(f"{self.path} is empty.")
             # Without the prefix, FFmpeg takes a name with a colon for a URL.
-            decoder = Decoder(f"file:{self.path}", str(self.path), reading, container_options=_OPTIONS)
+            decoder = Decoder(
+                f"file:{self.path}", str(self.path), reading, self._track or 1, container_options=FILE_OPTIONS
+            )
         except (av.InvalidDataError, av.EOFError):
             raise SourceError(f"{self.path} is not a video, or its index is missing or damaged.") from None
         except (av.FFmpegError, OSError) as error:
@@ -32,4 +38,10 @@ class VideoFile(Reader):
     def items(self, reading: Reading) -> Items:
         with self.open(reading) as decoder:
             reading.watch.lap("warm-up", 0)
-            yield from decoder.whole_file()
+            if decoder.tracks > 1 and not self._track:
+                log.warning(
+                    "%s has %d video tracks. Reading the first; --video-track chooses.",
+                    self.path,
+                    decoder.tracks,
+                )
+            yield from decoder.whole_file(self.path)

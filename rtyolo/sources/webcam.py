@@ -11,12 +11,15 @@ from rtyolo.picture import Picture
 from rtyolo.settings.capture import CaptureOptions
 from rtyolo.sources.camera import Camera, Outage
 from rtyolo.sources.reader import Decoded, Items, Reading
+from rtyolo.sources.v4l2 import Mode, own_mode, why_unusable
 
 
 class Webcam(Camera):
     def __init__(self, device: int | str, options: CaptureOptions) -> None:
         self._device, self._options = device, options
+        self._path = device if isinstance(device, str) else f"/dev/video{device}"
         self._codec = ""
+        self._own: Mode | None = None
         os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(math.ceil(options.timeout)))
         # Otherwise each attempt of an outage prints its own warnings.
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
@@ -25,10 +28,13 @@ class Webcam(Camera):
         return f"{super().mode(first)} {self._codec}".strip()
 
     def connection(self, reading: Reading) -> Items:
+        self._own = self._own or own_mode(self._path)  # Once, since plugging it in again may reset it.
         capture = cv2.VideoCapture(self._device, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
         try:
             if not capture.isOpened():
-                raise Outage(self._why_not())
+                raise Outage(
+                    why_unusable(self._path) if sys.platform == "linux" else "it is absent or in use"
+                )
             self._choose_mode(capture)
             while capture.grab():
                 reading.watch.lap("waiting", 0)
@@ -48,21 +54,14 @@ class Webcam(Camera):
     def _choose_mode(self, capture: cv2.VideoCapture) -> None:
         # USB 2 carries raw 1080p at only 5 FPS. The codec goes first, as it decides which modes exist.
         capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
-        if size := self._options.camera_size:
+        size, rate = self._options.camera_size, self._options.camera_fps
+        if self._own and not size:
+            size, rate = self._own.size, rate or self._own.rate
+        if size:
             capture.set(cv2.CAP_PROP_FRAME_WIDTH, size.width)
             capture.set(cv2.CAP_PROP_FRAME_HEIGHT, size.height)
-        if self._options.camera_fps:
-            capture.set(cv2.CAP_PROP_FPS, self._options.camera_fps)
+        if rate:
+            capture.set(cv2.CAP_PROP_FPS, rate)
         self.rate = max(capture.get(cv2.CAP_PROP_FPS), 0) or None
         codec = (int(capture.get(cv2.CAP_PROP_FOURCC)) % 2**32).to_bytes(4, "little")
         self._codec = codec.decode() if codec.isalnum() else ""
-
-    def _why_not(self) -> str:
-        path = self._device if isinstance(self._device, str) else f"/dev/video{self._device}"
-        if sys.platform != "linux":
-            return "it is absent or in use"
-        if not os.path.exists(path):
-            return f"there is no {path}"
-        if not os.access(path, os.R_OK | os.W_OK):
-            return f"no permission to use {path}; join the video group"
-        return f"{path} is in use, or is not a camera"

@@ -1,0 +1,53 @@
+"""Reading a connection that has no end."""
+
+from time import perf_counter
+
+from rtyolo.sources.backlog import Backlog
+from rtyolo.sources.decoder import Decoder
+from rtyolo.sources.reader import Decoded, Heard, Items, Shed, Stored
+
+_LONGEST_GOP_SECONDS = 30
+_ONE_THREAD_PIXELS = 2560 * 1440
+_CAUGHT_UP_SECONDS = 0.05
+"""Once we have waited this long in all, what the camera had ready at the start is used up."""
+
+
+def live(decoder: Decoder, patience: float) -> Items:
+    """Frames from the first keyframe on, until the video stops for `patience` seconds."""
+    codec, reading, clockless = decoder.codec, decoder.reading, decoder.clockless
+    # Each further thread holds a frame back, so only large pictures get them.
+    large = codec.width * codec.height > _ONE_THREAD_PIXELS
+    codec.thread_type, codec.thread_count = "AUTO", min(reading.threads, 3) if large else 1
+    backlog, waited, idle, started = Backlog(), 0.0, 0.0, False
+    last_packet = last_frame = asked = counted = perf_counter()
+    for packet in decoder.packets():
+        reading.watch.lap("waiting", 0)
+        now, admitted = perf_counter(), True
+        waited, idle = waited + now - asked, idle + now - asked
+        if reading.stop.is_set():
+            return
+        # When its own wait runs out, FFmpeg hands over what it was holding, and would wait again.
+        silent = now - asked > 0.98 * patience
+        if packet.stream is decoder.video:
+            last_packet, started = now, started or packet.is_keyframe
+            stamp = decoder.stamp(packet.pts)
+            admitted = backlog.admits(stamp, packet.is_keyframe, now - counted - waited, waited)
+            counted, waited = now, 0
+        if now - last_packet > patience or now - last_frame > _LONGEST_GOP_SECONDS + patience:
+            raise TimeoutError
+        if not admitted:
+            yield Shed(0 if clockless else backlog.step)
+        arrived = asked if silent else now if clockless else now - backlog.behind
+        for item in () if not started else decoder.decode(packet) if admitted else decoder.stored(packet):
+            if isinstance(item, Decoded):
+                yield Decoded(
+                    item.picture, None if clockless else item.stamp, arrived, None, idle < _CAUGHT_UP_SECONDS
+                )
+                last_packet = last_frame = perf_counter()
+            elif isinstance(item, Heard):
+                yield item._replace(arrived=arrived)
+            else:
+                yield item._replace(stamp=None) if clockless and isinstance(item, Stored) else item
+        if silent:
+            raise TimeoutError
+        asked = perf_counter()
