@@ -1,11 +1,14 @@
-"""Small Darknet networks, and seeded weights for any cfg."""
+"""Small Darknet networks, seeded weights for any cfg, and exports of one size."""
 
 import math
 
 import numpy as np
+import onnxruntime as ort
 
+from rtyolo.models import plain
 from rtyolo.models.cfg import parse_cfg
 from rtyolo.models.darknet import Network
+from rtyolo.models.graph import Graph
 
 CFG = """[net]
 width=64
@@ -54,3 +57,18 @@ def write_network(folder, cfg=CFG, long_header=True):
     write_weights(folder / "net.weights", cfg, long_header)
     (folder / "net.cfg").write_text(cfg)
     return folder / "net.cfg"
+
+
+def write_default_export(path, source, side):
+    """An Ultralytics export as `yolo export format=onnx` writes it: FP32, for one picture of one size."""
+    graph, options = Graph.read(source), ort.SessionOptions()
+    plain.dequantise(graph)
+    for axis, length in zip(graph.inputs[0].type.tensor_type.shape.dim, (1, 3, side, side), strict=True):
+        axis.dim_value = length
+    for output in graph.outputs:
+        output.type.tensor_type.ClearField("shape")
+    graph.metadata["args"] = graph.metadata["args"].replace("'dynamic': True", "'dynamic': False")
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC  # It folds the shapes.
+    options.optimized_model_filepath = str(path)
+    ort.InferenceSession(graph.to_bytes(), options)
+    return path

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 
+from harness.networks import write_default_export
 from rtyolo import Detector
 from rtyolo.geometry import Size
 from rtyolo.models.load import load_model
@@ -15,13 +15,8 @@ from rtyolo.models.runtime import Session
 
 def test_it_matches_the_open_export(shared, tmp_path):
     # At 256, a grid's sides and its cells are as many as some layers' channels.
-    original, options = load_model(shared / "models" / "yolo11n-pose.onnx"), ort.SessionOptions()
-    model = onnx.load(original.path)
-    for axis, length in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 256, 256), strict=True):
-        axis.dim_value = length
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC  # It folds the shapes.
-    options.optimized_model_filepath = str(tmp_path / "fixed.onnx")
-    ort.InferenceSession(model.SerializeToString(), options)
+    original = load_model(source := shared / "models" / "yolo11n-pose.onnx")
+    write_default_export(tmp_path / "fixed.onnx", source, 256)
     assert "Shape" not in {node.op_type for node in onnx.load(tmp_path / "fixed.onnx").graph.node}
 
     opened = load_model(tmp_path / "fixed.onnx")
