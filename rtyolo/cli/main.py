@@ -16,7 +16,7 @@ from rtyolo.errors import IncompleteRun, OptionError, RtyoloError
 from rtyolo.settings.options import GROUPS
 from rtyolo.system.progress import displayed_by
 
-COMMANDS = ("run", "profile", "demo", "build", "eval", "train", "models", "doctor")
+COMMANDS = ("run", "profile", "report", "demo", "build", "eval", "train", "models", "doctor")
 
 
 def call(arguments: list[str]) -> int:

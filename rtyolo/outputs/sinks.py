@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Protocol
 
 from rtyolo.results import JsonLine
@@ -12,6 +12,9 @@ from rtyolo.system.stopwatch import Stopwatch
 
 Dropped = Callable[[str, str, int], None]
 """Takes a source's name, the output's name, and how many of that source's lines the output lost."""
+
+_GATHER_SECONDS = 0.004
+"""Waking a thread costs more than writing a line, so lines that come quickly are left to gather."""
 
 MOST_LINES = 256
 MOST_EVENTS = 10_000
@@ -93,5 +96,7 @@ class QueuedSink:
                 self._write(line)
                 watch.lap("write")
                 self._wrote_at = watch.latest
+                if self._queue.empty:
+                    sleep(_GATHER_SECONDS)
         finally:
             self._finish()

@@ -21,6 +21,7 @@ class Ordering:
         self._taken: Ticket | None = None
         self._lock = threading.Lock()
         self._can_take, self._settled = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._has_room, self._depth = threading.Condition(self._lock), 0
         self._closed = self._abandoned = False
         self.latest: Ticket | None = None
         """The last that was DONE."""
@@ -70,6 +71,8 @@ class Ordering:
                     self._can_take.wait()
                 item = line.popleft()
                 self._taken = item if isinstance(item, Ticket) else None
+                if len(line) < self._depth:
+                    self._has_room.notify()
             yield item
 
     def finish(self, ticket: Ticket, result: Result) -> bool:
@@ -85,16 +88,18 @@ class Ordering:
         with self._lock:
             self._settled.wait_for(lambda: ticket.settled, seconds)
 
-    def wait_for_room(self, depth: int) -> None:
-        if len(self._line) >= depth:
+    def wait_for_room(self, depth: int, slack: int) -> None:
+        """Once `slack` over `depth`, wait until under it: waking a thread costs more than a frame's steps."""
+        if len(self._line) >= depth + slack:
             with self._lock:
-                self._settled.wait_for(lambda: len(self._line) < depth or self._closed)
+                self._depth = depth
+                self._has_room.wait_for(lambda: len(self._line) < depth or self._closed)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._can_take.notify()
-            self._settled.notify_all()
+            self._has_room.notify()
 
     def abandon(self) -> None:
         """Give up every frame that isn't done. Events stay."""
@@ -110,6 +115,7 @@ class Ordering:
         self._line.remove(ticket)
         self._settle(ticket, state)
         self._can_take.notify()
+        self._has_room.notify()
 
     def _settle(self, ticket: Ticket, state: State) -> None:
         ticket.state = state

@@ -20,6 +20,9 @@ from rtyolo.status import SourceStatus
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.stopwatch import Stopwatch
 
+_SLACK_PIXELS, _MOST_SLACK = 2 * 1920 * 1080, 16
+"""How much further a file is read ahead than the detector needs."""
+
 
 class Route:
     """Capture feeds it from one thread; its steps run on a second, and its renderer on a third."""
@@ -110,9 +113,11 @@ class Route:
 
     def wait_for_room(self) -> None:
         """A file's reader calls this, so that nothing of it is ever dropped."""
-        self._ordering.wait_for_room(self.scheduler.depth)
+        width, height = self.status.size or (1, 1)
+        slack = min(_SLACK_PIXELS // (width * height), _MOST_SLACK)
+        self._ordering.wait_for_room(self.scheduler.depth, slack)
         self.listener.wait_for_room(self.status.name)
-        self.renderer.wait_for_room(self.scheduler.depth + 2)
+        self.renderer.wait_for_room(self.scheduler.depth + slack + 2)
 
     def close(self, cut_short: bool, until: float) -> None:
         """No more frames will come. The source's time had reached `until`."""

@@ -58,6 +58,10 @@ class BoundedQueue(Generic[T]):
             yield item
 
     @property
+    def empty(self) -> bool:
+        return not self._items
+
+    @property
     def exhausted(self) -> bool:
         return self.closed and not self._items
 

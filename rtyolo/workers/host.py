@@ -57,7 +57,8 @@ class Report(NamedTuple):
     error: BaseException | None
 
 
-class Painted(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Painted:
     """A preview that has left its worker."""
 
     picture: Picture
