@@ -1,5 +1,6 @@
 """Making output files without losing anyone's data."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -29,7 +30,8 @@ class Claims:
         self._claimed: set[str] = set()
         self._folders: set[Path] = set()
 
-    def file(self, path: Path, overwrite: bool) -> Path:
+    def file(self, path: Path, overwrite: bool, instead: str = "") -> Path:
+        """`instead` is a way to go on that erases nothing, as the start of a list."""
         with writing(path):
             if path.is_dir():
                 raise OutputError(f"{path} is a folder.")
@@ -40,10 +42,11 @@ class Claims:
             self._claimed.add(real)
             if not path.exists():
                 self.folder(path.parent)
-            elif self._is_input(path):
+            elif self.is_input(path):
                 raise OutputError(f"{path} is one of the inputs, and is never overwritten.")
             elif not overwrite:
-                raise OutputError(f"{path} exists. Choose another name, or add --overwrite.")
+                ways = f"{instead}, choose" if instead else "Choose"
+                raise OutputError(f"{path} exists. {ways} another name, or erase it with --overwrite.")
             else:
                 path.open("ab").close()
         return path
@@ -53,12 +56,16 @@ class Claims:
             self._folders.add(path)
             with writing(f"in {path}"):
                 nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-                tempfile.TemporaryFile(dir=nearest).close()
+                try:
+                    tempfile.TemporaryFile(dir=nearest).close()
+                except OSError as error:
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # --keep may yet make room.
+                        raise
 
-    def _is_input(self, path: Path) -> bool:
+    def is_input(self, path: Path) -> bool:
         if self._identities is None:
             self._identities = {_identity(given) for given in self._inputs if os.path.exists(given)}
-        return _identity(path) in self._identities
+        return path.exists() and _identity(path) in self._identities
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -76,6 +83,16 @@ def write_all(file: FileIO, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(file.fileno(), rest) :]
+
+
+def replace_whole(path: Path, data: bytes) -> None:
+    """The path holds the old bytes or the new, whenever the process ends."""
+    partial = path.with_name(f".{path.name}.part")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def cut_back(file: FileIO, size: int) -> None:

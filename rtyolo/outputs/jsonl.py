@@ -10,7 +10,8 @@ from pathlib import Path
 from time import monotonic
 
 from rtyolo.outputs.files import create, cut_back, writing
-from rtyolo.results import JsonLine, Record
+from rtyolo.outputs.resume import Earlier
+from rtyolo.results import JsonLine
 
 _LOOK_SECONDS = 0.02
 """Between two checks that the file is still at its path."""
@@ -21,16 +22,19 @@ _BLOCK = 1 << 16
 class JsonLines:
     """Each line is one write at the file's end, so lines stay whole through a kill or a truncation."""
 
-    name = "jsonl"
-
-    def __init__(self, path: Path | None, overwrite: bool = False, append: bool = False) -> None:
+    def __init__(
+        self, path: Path | None, overwrite: bool = False, append: bool = False, earlier: Earlier | None = None
+    ) -> None:
         """With no path, standard output. A file is made at its first line."""
+        self.earlier = earlier
         self._path, self._overwrite, self._append = path, overwrite, append
         self._file: FileIO | None = None
         self._next_look = 0.0
 
-    def write(self, line: JsonLine | Record) -> None:
-        data = (json.dumps(line).encode() if isinstance(line, dict) else line.text) + b"\n"
+    def write(self, line: JsonLine) -> None:
+        if self.earlier and self.earlier.has(line):
+            return
+        data = line.text + b"\n"
         written = 0
         try:
             file = self._file if self._file and monotonic() < self._next_look else self._follow()

@@ -14,21 +14,28 @@ from urllib.parse import quote
 from rtyolo.errors import OptionError
 from rtyolo.outputs.files import Claims, writing
 from rtyolo.outputs.jsonl import JsonLines
+from rtyolo.outputs.resume import Earlier
 from rtyolo.outputs.stills import Stills
+from rtyolo.outputs.video.marks import Marks
 from rtyolo.outputs.video.segments import Segments
 from rtyolo.settings import values
+from rtyolo.settings.outputs import OutputOptions
 from rtyolo.settings.urls import Url
 from rtyolo.settings.watching import RunOptions
+from rtyolo.sources.folders import VIDEO_SUFFIXES
 from rtyolo.sources.pictures import PICTURE_SUFFIXES
-from rtyolo.sources.source import VIDEO_SUFFIXES, unique
+from rtyolo.sources.source import unique
 
 if TYPE_CHECKING:
     from rtyolo.sources.source import Input
 
+_LONGEST_CLIP_SECONDS = 600
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
+
 
 @dataclass(frozen=True)
 class Targets:
-    recording: Path | Segments | None
+    recording: Segments | None
     stills: Stills | None
     publish: Url | None
     jsonl: JsonLines | None
@@ -37,10 +44,28 @@ class Targets:
     """In a window or a browser."""
     paced: bool
     """A file plays at its own speed when it is restreamed, or only watched."""
+    clips: Segments | None = None
 
     @property
     def video(self) -> bool:
-        return bool(self.recording or self.publish)
+        return bool(self.recording or self.clips or self.publish)
+
+    @property
+    def only_file(self) -> Path | None:
+        """Of a recording that is not divided."""
+        files = self.recording
+        return files.folder / files.first if files and files.first else None
+
+    def absolute(self) -> Targets:
+        """For a worker with another working directory."""
+
+        def moved(files: Segments | None) -> Segments | None:
+            return files and replace(files, folder=files.folder.absolute())
+
+        stills = self.stills and replace(
+            self.stills, targets={name: path.absolute() for name, path in self.stills.targets.items()}
+        )
+        return replace(self, recording=moved(self.recording), clips=moved(self.clips), stills=stills)
 
 
 def plan_targets(inputs: Sequence[Input], run: RunOptions, also_read: Sequence[Path] = ()) -> list[Targets]:
@@ -48,25 +73,39 @@ def plan_targets(inputs: Sequence[Input], run: RunOptions, also_read: Sequence[P
     watched = run.show or bool(run.web)
     planned = []
     for source in inputs:
+        _check(source)
         options, is_still = source.options, source.is_still
-        if options.keep and not options.segment:
-            raise OptionError("keep", "it deletes old segments, so it needs a segment length too.")
-        if options.segment and not options.record:
-            raise OptionError("segment", "it divides a recording, so it needs somewhere to record too.")
-        if is_still and options.publish:
-            raise OptionError("publish", "pictures can't be restreamed.")
-        kept = options.record or options.jsonl or run.mqtt
+        jsonl = planner.jsonl(options) if options.jsonl else None
+        earlier = jsonl.earlier if jsonl and options.resume else None
+        kept = options.record or options.clips or options.jsonl or run.mqtt or run.webhook
         planned.append(
             Targets(
-                planner.recording(source) if options.record and not is_still else None,
-                planner.stills(source) if options.record and is_still else None,
+                planner.recording(source, earlier) if options.record and not is_still else None,
+                planner.stills(source, earlier) if options.record and is_still else None,
                 planner.publish(source) if options.publish else None,
-                planner.jsonl(options.jsonl, options.overwrite) if options.jsonl else None,
-                watched,
+                jsonl,
+                watched or bool(run.mqtt and source.reader.live),  # MQTT retains a camera's picture.
                 paced=bool(options.publish) or (watched and not kept),
+                clips=planner.clips(source, earlier) if options.clips and not is_still else None,
             )
         )
     return planned
+
+
+def _check(source: Input) -> None:
+    options = source.options
+    if options.keep and not (options.segment or options.clips):
+        raise OptionError(
+            "keep", "it deletes old segments or clips, so it needs a segment length or clips too."
+        )
+    if options.segment and not (options.record or options.clips):
+        raise OptionError("segment", "it divides a recording, so it needs somewhere to record too.")
+    if source.is_still and options.publish:
+        raise OptionError("publish", "pictures can't be restreamed.")
+    if source.is_still and options.clips and not source.from_folder:
+        raise OptionError("clips", "pictures have no video to cut clips from.")
+    if options.resume and not source.reader.live and options.jsonl in (None, *_STANDARD_OUTPUT):
+        raise OptionError("resume", "it reads what was done from a JSON Lines file, so it needs one too.")
 
 
 class _Planner:
@@ -75,26 +114,56 @@ class _Planner:
         self._recorders = Counter(source.options.record for source in inputs)
         self._publishers = Counter(source.options.publish for source in inputs)
         self._jsonl: dict[str, JsonLines] = {}
-        self._taken: dict[Path, set[str]] = {}
+        self._taken: dict[str, set[str]] = {}
 
-    def recording(self, source: Input) -> Path | Segments:
+    def recording(self, source: Input, earlier: Earlier | None) -> Segments:
         options = source.options
         path, is_file = self._record_path(source, several=False)
         if is_file and path.suffix.lower() not in (".mp4", ".m4v", ".mov"):
             raise OptionError("record", f"video is recorded as MP4, so {path.name} should end in .mp4.")
-        folder, stem = (path.parent, path.stem) if is_file else (path, self._file_name(path, source.name))
-        if not options.segment:
-            return self._claims.file(path if is_file else folder / f"{stem}.mp4", options.overwrite)
-        self._claims.folder(folder)
-        segments = Segments(folder, stem, source.name, options.segment, options.keep)
-        if not source.reader.live:
-            with writing(f"in {folder}"):
-                earlier = segments.by_position()
-            for segment in earlier:
-                self._claims.file(segment, options.overwrite)
-        return segments
+        folder, stem = (path.parent, path.stem) if is_file else self._place(path, source)
+        if options.segment:
+            marks = Marks.of(source, "segment")
+            return self._claim(source, Segments(source.name, folder, stem, marks, options.segment), earlier)
+        first = path.name if is_file else f"{stem}.mp4"
+        files = Segments(source.name, folder, stem, Marks.of(source, "recording"), first=first)
+        instead = "Add --segment SECONDS to record into new files" if source.reader.live else ""
+        self._claim_files(source, [folder / first], files, earlier, instead)
+        return files
 
-    def stills(self, source: Input) -> Stills:
+    def clips(self, source: Input, earlier: Earlier | None) -> Segments:
+        typed = source.options.clips or ""
+        path = values.path(typed)
+        if typed == "-" or "://" in typed or (path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()):
+            raise OptionError("clips", "it takes a folder.")
+        shared = source.options.record and _real(source.options.record) == _real(typed)
+        folder, stem = self._place(path, source, "_clip" if shared else "")
+        seconds = source.options.segment or _LONGEST_CLIP_SECONDS
+        files = Segments(source.name, folder, stem, Marks.of(source, "clip"), seconds, with_snapshots=True)
+        return self._claim(source, files, earlier)
+
+    def _claim(self, source: Input, files: Segments, earlier: Earlier | None) -> Segments:
+        live = source.reader.live
+        self._claims.folder(files.folder)
+        with writing(f"in {files.folder}"):
+            by_position = files.existing(live=False)
+            there = by_position + files.existing(live=True) if source.options.keep else by_position
+        there += [path.with_suffix(".jpg") for path in there if files.with_snapshots]
+        files.inputs = frozenset(path.stem for path in there if self._claims.is_input(path))
+        self._claim_files(source, [] if live else by_position, files, earlier)
+        files.keep = source.options.keep
+        files.look(live)
+        return files
+
+    def _claim_files(
+        self, source: Input, paths: list[Path], files: Segments, earlier: Earlier | None, instead: str = ""
+    ) -> None:
+        options, files.redo = source.options, not source.reader.live
+        for path in () if earlier and earlier.finished(source.name) else paths:
+            resumed = options.resume and files.redo and files.is_own_video(path)
+            self._claims.file(path, options.overwrite or resumed, instead)
+
+    def stills(self, source: Input, earlier: Earlier | None) -> Stills:
         path, is_file = self._record_path(source, several=len(source.paths) > 1)
         if is_file and path.suffix.lower() not in PICTURE_SUFFIXES:
             raise OptionError(
@@ -102,16 +171,20 @@ class _Planner:
             )
         if len(set(source.paths)) < len(source.paths):
             raise OptionError("record", "a picture that is named twice can't be recorded twice.")
-        copies = {
-            str(picture): self._claims.file(
+        copies, overwrite = {}, source.options.overwrite
+        folder = path.joinpath(*_parts(source)) if source.nested else path
+        for picture in source.paths:
+            copy = (
                 path
                 if is_file
-                else path / (self._file_name(path, picture.stem, picture.suffix) + picture.suffix),
-                source.options.overwrite,
+                else folder / (self._unique(folder, picture.stem, picture.suffix) + picture.suffix)
             )
-            for picture in source.paths
-        }
-        return Stills(copies, source.options.overwrite)
+            copies[str(picture)] = self._claims.file(copy, overwrite or bool(earlier))
+        firsts = set(copies.values())
+        for page in (path.parent if is_file else folder).glob("*#[0-9]*.*"):
+            if page not in firsts and page.with_stem(re.sub(r"(?<=.)#\d+$", "", page.stem)) in firsts:
+                self._claims.file(page, overwrite or bool(earlier))
+        return Stills(copies, overwrite)
 
     def publish(self, source: Input) -> Url:
         url = Url.parse(source.options.publish or "")
@@ -121,15 +194,25 @@ class _Planner:
             return url
         path, mark, query = url.path.partition("?")
         name = quote(re.sub(r"[^\w-]", "_", source.name))
-        return replace(url, path=f"{path.rstrip('/')}/{self._file_name(Path(path), name)}{mark}{query}")
+        return replace(url, path=f"{path.rstrip('/')}/{self._unique(Path(path), name, 'rtsp')}{mark}{query}")
 
-    def jsonl(self, typed: str, overwrite: bool) -> JsonLines:
+    def jsonl(self, options: OutputOptions) -> JsonLines:
+        typed = options.jsonl or ""
         if "://" in typed:
             raise OptionError("jsonl", "it takes a file, or - for standard output, not a URL.")
-        key = typed if typed == "-" else os.path.realpath(values.path(typed))
+        if Path(typed).suffix.lower() in (".csv", ".tsv", ".xls", ".xlsx"):
+            lines = Path(typed).with_suffix(".jsonl")
+            problem = (
+                f"it writes JSON Lines. Name {lines}; `rtyolo report {lines}` then makes a CSV of its counts."
+            )
+            raise OptionError("jsonl", problem)
+        key = "-" if typed in _STANDARD_OUTPUT else _real(typed)
         if key not in self._jsonl:
-            path = None if typed in ("-", "/dev/stdout") else self._claims.file(values.path(typed), overwrite)
-            self._jsonl[key] = JsonLines(path, overwrite)
+            path, append = None if key == "-" else values.path(typed), options.append or options.resume
+            if path:
+                self._claims.file(path, options.overwrite or append, "Add to it with --append or --resume")
+            earlier = Earlier(path) if path and options.resume and path.is_file() else None
+            self._jsonl[key] = JsonLines(path, options.overwrite, append, earlier)
         return self._jsonl[key]
 
     def _record_path(self, source: Input, several: bool) -> tuple[Path, bool]:
@@ -144,7 +227,27 @@ class _Planner:
             raise OptionError("record", f"with several sources it takes a folder, not {path.name}.")
         return path, is_file
 
-    def _file_name(self, folder: Path, name: str, suffix: str = "") -> str:
-        """A name that stays inside the folder, and that no other source has there."""
-        safe = re.sub(r'^\.|[/\\<>"|?*\x00-\x1f]', "_", name)
-        return unique(safe, self._taken.setdefault(folder / f"*{suffix.lower()}", set()))
+    def _place(self, folder: Path, source: Input, ending: str = "") -> tuple[Path, str]:
+        """The folder and stem of a source's files, which no other source has."""
+        *parents, name = _parts(source)
+        folder = folder.joinpath(*parents)
+        return folder, self._unique(folder, name + ending, ".mp4")
+
+    def _unique(self, folder: Path, name: str, suffix: str) -> str:
+        return unique(
+            _safe(name), self._taken.setdefault(os.path.abspath(folder / f"*{suffix.lower()}"), set())
+        )
+
+
+def _parts(source: Input) -> list[str]:
+    """A name that is a path under a folder becomes subfolders; no other name does."""
+    return [_safe(part) for part in (source.name.split("/") if source.nested else [source.name])]
+
+
+def _safe(name: str) -> str:
+    """One step of a path, which stays inside its folder."""
+    return re.sub(r'^\.|^$|[/\\<>"|?*\x00-\x1f]', "_", name)
+
+
+def _real(typed: str) -> str:
+    return os.path.realpath(values.path(typed))

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rtyolo.outputs.draw.annotate import Scene
 from rtyolo.outputs.targets import Targets
+from rtyolo.outputs.video.clips import Spans
 from rtyolo.outputs.video.output import VideoOutput
-from rtyolo.outputs.video.start import open_video
 from rtyolo.pipeline.join import Join
-from rtyolo.pipeline.ticket import Ticket
-from rtyolo.results import Event, Result
-from rtyolo.sources.reader import Sound
+from rtyolo.pipeline.ticket import State, Ticket
+from rtyolo.results import Event, Moment, Result
+from rtyolo.sources.reader import Coded, Sound
 from rtyolo.status import SourceStatus
 from rtyolo.system.control import Control
 from rtyolo.system.queue import BoundedQueue
@@ -25,8 +26,27 @@ if TYPE_CHECKING:
 
 _QUEUE_PIXELS = 64 * 1920 * 1080
 _MOST_FRAMES = 64
+_DEVICE_BYTES = 1 << 30
+"""For the frames of all of a worker's cameras that wait on a GPU. Each has an equal share."""
 _MOST_SOUNDS = 512
+_MOST_PACKETS = 512
 _WATCHED_SECONDS = 3
+
+_on_device: set[Renderer] = set()
+
+
+class _Copied(NamedTuple):
+    """A frame that will follow as one of the source's own packets."""
+
+    moment: Moment
+    lasts: float
+    ticket: Ticket | None
+    """A file's, whose clips wait for its results. A camera's frame is let go at once."""
+
+
+class _Numbered(NamedTuple):
+    number: int
+    packet: Coded
 
 
 class Renderer:
@@ -42,7 +62,9 @@ class Renderer:
     ) -> None:
         self._source, self._targets, self._status = source, targets, status
         self._join, self._announce, self._control, self._gpu = join, announce, control, gpu
-        self._queue: BoundedQueue[Ticket | Sound] = BoundedQueue()
+        self._queue: BoundedQueue[Ticket | Sound | Event | _Copied | _Numbered] = BoundedQueue()
+        self._spans = Spans(source.options.before, source.options.after) if targets.clips else None
+        self._packets_put = self._next_packet = 0
         self._video: VideoOutput | None = None
         self._cut_short, self._until = True, 0.0
         self._thread: threading.Thread | None = None
@@ -59,6 +81,11 @@ class Renderer:
         """A source that is only there to be watched costs nothing while no one looks."""
         return bool(self._targets.video or self._targets.stills) or perf_counter() < self._watched_until
 
+    @property
+    def copies(self) -> bool:
+        """Whether the source's own packets will do, where it has them."""
+        return self._targets.video and self._source.options.untouched
+
     def preview(self) -> Scene | None:
         if not (self.wanted and self._preview):
             self._preview = self._join.latest()
@@ -74,36 +101,49 @@ class Renderer:
         self._queue.wait_for_room(Ticket, depth, self._control.stopping)
         self._queue.wait_for_room(Sound, _MOST_SOUNDS, self._control.stopping)
 
-    def put(self, item: Ticket | Sound) -> None:
+    def put(self, item: Ticket | Sound | Coded) -> None:
+        """From the reader's thread."""
         self._thread = self._thread or self._control.spawn(f"render {self._source.name}", self._work)
         live = self._status.live
         if isinstance(item, Sound):
             self._queue.put(item, Sound, _MOST_SOUNDS if live else None)
-            return
-        width, height = item.picture.size
-        limit = min(max(_QUEUE_PIXELS // (width * height), 4), _MOST_FRAMES)
-        if self._queue.put(item, Ticket, limit if live else None):
-            self._count_dropped(1)
+        elif isinstance(item, Coded):
+            numbered, self._packets_put = _Numbered(self._packets_put, item), self._packets_put + 1
+            self._count_dropped(self._queue.put(numbered, Coded, _MOST_PACKETS if live else None))
+        elif not (self.copies and self._source.reader.copyable):
+            self._count_dropped(self._queue.put(item, Ticket, self._most_frames(item) if live else None))
+        elif live:
+            self._preview = Scene(item.picture, None) if self._targets.watched else None
+            self._queue.put(_Copied(item.moment, item.lasts, None), _Copied, _MOST_PACKETS)
+        else:
+            self._queue.put(_Copied(item.moment, item.lasts, item), Ticket)
 
     def see(self, result: Result) -> None:
-        """Each result, in order, on the steps' thread."""
+        """Each result, in order, on the steps' thread. A camera's may come after its frame has gone on."""
+        if self._spans and self._status.live:
+            self._spans.see(result)
 
     def hear(self, event: Event) -> None:
         """Each event, from any thread."""
+        if self._spans and event.event == "disconnected":
+            self._queue.put(event, Event, 1)
 
     def close(self, cut_short: bool, until: float) -> None:
         self._cut_short, self._until = cut_short, until
         self._queue.close()
 
+    def _most_frames(self, ticket: Ticket) -> int:
+        pixels = math.prod(ticket.picture.size)
+        most = min(max(_QUEUE_PIXELS // pixels, 4), _MOST_FRAMES)
+        if not ticket.picture.on_device:
+            return most
+        _on_device.add(self)
+        return min(most, max(_DEVICE_BYTES // (len(_on_device) * pixels * 3 // 2), 1))
+
     def _work(self, watch: Stopwatch) -> None:
         try:
-            for item in self._queue:
-                if isinstance(item, Ticket):
-                    self._render(item, watch)
-                elif self._video:
-                    watch.lap("waiting", 0)
-                    self._video.write_sound(*item)
-                    watch.lap("audio", 0)
+            for item in self._join.in_turn(self._queue, self._status):
+                self._take(item, watch)
         except BaseException as error:
             self._control.fail(error)
         try:
@@ -113,34 +153,72 @@ class Renderer:
                 watch.lap("closing", 0)
         except BaseException as error:
             self._control.fail(error)
-        self._video = None
+        _on_device.discard(self)
+        self._video = self._spans = None
+        self._preview = self._preview if self._targets.watched else None
         self._finished = True
 
-    def _render(self, ticket: Ticket, watch: Stopwatch) -> None:
-        if not (scene := self._join.scene(ticket, self._status.live)):
+    def _take(self, item: Ticket | Sound | Event | _Copied | _Numbered, watch: Stopwatch) -> None:
+        if isinstance(item, Ticket):
+            self._render(item, watch)
+        elif isinstance(item, _Copied):
+            if not item.ticket or self._scene(item.ticket):
+                self._open(item.lasts).note(item.moment, item.lasts)
+        elif self._video:
+            watch.lap("waiting", 0)
+            if isinstance(item, Sound):
+                self._video.write_sound(*item)
+                watch.lap("audio", 0)
+            elif isinstance(item, Event):
+                self._video.interrupt()
+            elif item.number == self._next_packet or item.packet.keyframe:
+                self._next_packet = item.number + 1
+                self._video.copy(item.packet)
+                watch.lap("encode")
+            else:  # After a dropped packet, none can be decoded until a keyframe.
+                self._count_dropped(1)
+
+    def _scene(self, ticket: Ticket) -> Scene | None:
+        live = self._status.live
+        if scene := self._join.scene(ticket, live):
+            self._preview = scene
+            if self._spans and ticket.state is State.DONE and not live:
+                self._spans.see(ticket.result)
+        else:
             self._cut_short = True
+        return scene
+
+    def _render(self, ticket: Ticket, watch: Stopwatch) -> None:
+        if not (scene := self._scene(ticket)):
             return
         watch.lap("waiting", 0)
-        self._preview = scene
-        targets = self._targets
-        if targets.stills or targets.video:
+        if stills := self._targets.stills:
             picture = scene.picture
             watch.lap("draw")
-            if targets.stills:
-                self._status.recording = str(targets.stills.write(ticket.moment.source, picture))
-            else:
-                self._video = self._video or open_video(
-                    self._source,
-                    targets,
-                    self._status,
-                    self._control,
-                    self._gpu,
-                    self._announce,
-                    ticket.lasts,
-                )
-                self._video.write(ticket.moment, picture, ticket.lasts)
+            self._status.recording = str(stills.write(ticket.moment.source, picture))
+            watch.lap("encode")
+        elif self._targets.video:
+            video = self._open(ticket.lasts)
+            picture = video.paint(scene)
+            watch.lap("draw")
+            video.write(ticket.moment, picture, ticket.lasts)
             watch.lap("encode")
 
+    def _open(self, lasts: float) -> VideoOutput:
+        self._video = self._video or VideoOutput(
+            self._source,
+            self._targets,
+            self._status,
+            self._control,
+            self._gpu,
+            self._announce,
+            lasts,
+            self._spans,
+        )
+        return self._video
+
     def _count_dropped(self, frames: int) -> None:
-        if self._targets.video:
-            self._status.drop("record" if self._targets.recording else "publish", frames)
+        if frames and (targets := self._targets).video:
+            self._status.drop(
+                "record" if targets.recording else "clips" if targets.clips else "publish", frames
+            )

@@ -10,7 +10,6 @@ from PIL import ImageGrab
 import rtyolo
 from harness.support import RTYOLO, cli, program, wait_for
 from harness.toy import GREEN, RED, ffmpeg, write_clip
-from rtyolo.pipeline import render
 from tests.browser import chromium
 
 SEEK_AND_PLAY = """(async () => {
@@ -50,7 +49,7 @@ def test_recordings_play_and_seek_in_chromium(toy, mediamtx, tmp_path, monkeypat
     )
     rtyolo.run(source, model=toy, conf=1, record=tmp_path / "file.mp4")
     mediamtx.camera(source)
-    monkeypatch.setattr(render, "_LONGEST_INDEXED_SECONDS", 0)
+    monkeypatch.setattr("rtyolo.outputs.video.output._LONGEST_INDEXED_SECONDS", 0)
     rtyolo.run(mediamtx.url(), model=toy, conf=1, record=tmp_path / "endless.mp4", duration=3)
     assert b"moof" in (tmp_path / "endless.mp4").read_bytes()
     (tmp_path / "page.html").write_text("<!doctype html>")

@@ -1,6 +1,7 @@
 """Restreaming, read back from a real server."""
 
 import socket
+import sys
 from itertools import islice
 
 import av
@@ -8,7 +9,8 @@ import numpy as np
 
 import rtyolo
 from harness.support import wait_for
-from harness.toy import RED, ffmpeg, frames_of
+from harness.toy import RED, ffmpeg, frames_of, write_clip
+from rtyolo.outputs.rtsp import publish
 from rtyolo.outputs.video import encoder
 
 
@@ -25,9 +27,9 @@ def assert_annotated_video_at(url):
 def test_one_encode_feeds_the_server_and_the_recording_through_a_restart(
     mediamtx, clip, toy, tmp_path, monkeypatch, caplog
 ):
-    source, opened, open_encoder = tmp_path / "in.mp4", [], encoder._open
+    source, opened, open_encoder = tmp_path / "in.mp4", [], encoder._stream
     ffmpeg("-stream_loop", 29, "-i", clip, "-f", "lavfi", "-i", "sine=d=60:r=8000", "-c:v", "copy", source)
-    monkeypatch.setattr(encoder, "_open", lambda *given: opened.append(given) or open_encoder(*given))
+    monkeypatch.setattr(encoder, "_stream", lambda *given: opened.append(given) or open_encoder(*given))
     options = {"model": toy, "publish": mediamtx.url("out"), "record": tmp_path / "out.mp4"}
     with rtyolo.Stream([source], options, iterable=False) as run:
         wait_for(lambda: mediamtx.publications("out"))
@@ -56,3 +58,10 @@ def test_a_silent_server_costs_the_recording_nothing(clip, toy, tmp_path, comman
         )
     assert (status, len(frames_of(tmp_path / "out.mp4"))) == (0, 60)
     assert "s3cret" not in stderr
+
+
+def test_a_relay_that_dies_is_said_and_counted(toy, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(publish, "_RELAY", [sys.executable, "-S", "-c", "raise SystemExit(3)"])
+    [status] = rtyolo.run(write_clip(tmp_path / "in.mp4", 20), model=toy, publish="rtsp://127.0.0.1:1/out")
+    assert status.dropped == {"publish": 20}
+    assert caplog.text.count("ended with status 3") == 1

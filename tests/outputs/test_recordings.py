@@ -14,6 +14,7 @@ import pytest
 import rtyolo
 from harness.support import cli, wait_for
 from harness.toy import GREEN, RED, ffmpeg, frames_of, lines_of, seconds_of, write_clip
+from tests.outputs.cameras import Camera, names
 
 UNEVEN = list(accumulate([0, *[1 / 30] * 10, *[1 / 5] * 5, 4, *[1 / 60] * 10]))
 
@@ -102,7 +103,7 @@ def test_audio_that_decodes_to_nonsense_does_not_end_the_recording(toy, clip, tm
 
 @pytest.mark.parametrize(("name", "silent"), [("in.mp4", 0), ("in.ts", 0), ("late.mkv", 8)])
 def test_a_slide_show_keeps_its_audio_on_many_cores(name, silent, toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("rtyolo.pipeline.channel.cores", lambda: 16)
+    monkeypatch.setattr("rtyolo.pipeline.capture.cores", lambda: 16)
     ffmpeg("-i", write_clip(tmp_path / "slides.mp4", 7, rate=Fraction(1, 2)), tmp_path / "b frames.mp4")
     source = with_beeps(tmp_path / "b frames.mp4", tmp_path / name, "-c:a", "aac", "-af", f"atrim={silent}")
     rtyolo.run(source, model=toy, record=tmp_path / "out.mp4")
@@ -189,13 +190,13 @@ def test_keep_deletes_only_this_sources_own_oldest_segments(toy, tmp_path):
         shutil.copy(source, path)
     shutil.copy(out / "yard_00h00m00s.mp4", out / "door_20200101T000001Z.mp4")
     strangers.append(out / "door_20200101T000001Z.mp4")
-    rtyolo.run(source, model=toy, record=out, segment=1, keep=int(2.5 * size))
+    rtyolo.run(source, model=toy, record=out, segment=1, keep=f"{2.5 * size}B")
     assert sorted(set(out.iterdir()) - set(strangers)) == [
         out / "door_00h00m04s.mp4",
         out / "door_00h00m05s.mp4",
     ]
     assert all(path.exists() for path in strangers)
-    rtyolo.run(source, model=toy, record=out, segment=1, keep=int(2.5 * size), duration=3, overwrite=True)
+    rtyolo.run(source, model=toy, record=out, segment=1, keep=f"{2.5 * size}B", duration=3, overwrite=True)
     assert {path.name for path in set(out.iterdir()) - set(strangers)} == {
         "door_00h00m01s.mp4",
         "door_00h00m02s.mp4",
@@ -235,3 +236,27 @@ def test_a_disk_that_fills_while_the_index_is_written_loses_no_frame(toy, clip, 
         cli("run", clip, "-m", toy, "--record", out, "--overwrite", **files_of_at_most(room)).returncode == 1
     )
     assert len(frames_of(out)) == 60
+
+
+@pytest.mark.parametrize("sound", [None, (8000, 1)])
+def test_an_outage_at_the_end_is_recorded(sound, tmp_path):
+    Camera(record=tmp_path / "out.mp4", sound=sound).play(0, 2.8, sound).close(until=10)
+    assert seconds_of(tmp_path / "out.mp4") == pytest.approx(10, abs=0.15)
+
+
+def test_audio_that_a_camera_gains_goes_on_in_a_second_file(tmp_path):
+    camera = Camera(record=tmp_path / "out.mp4").play(0, 2).play(5, 8, sound=True)
+    camera.close()
+    first, second = (tmp_path / name for name in names(tmp_path))
+    assert [event.details["path"] for event in camera.events] == [str(second)]
+    assert len(frames_of(first)) + len(frames_of(second)) == camera.frames
+    assert seconds_of(first) + seconds_of(second) == pytest.approx(8, abs=0.15)
+    assert beeps(second) == pytest.approx([0], abs=0.15)
+
+
+def test_a_recording_that_appears_after_the_checks_is_not_replaced(tmp_path):
+    camera = Camera(record=tmp_path / "out.mp4")
+    (tmp_path / "out.mp4").write_text("a lost worker's")
+    camera.play(0, 1).close()
+    assert (tmp_path / "out.mp4").read_text() == "a lost worker's"
+    assert len(frames_of(tmp_path / "out_20270101T000000Z.mp4")) == 5

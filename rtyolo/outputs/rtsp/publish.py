@@ -1,59 +1,105 @@
 """Pushing encoded video to an RTSP server, through `relay`."""
 
+import json
 import logging
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import av
-from av.stream import Stream
 
-from rtyolo.outputs.video.chunks import VIDEO, Chunk, Muxer
+from rtyolo.outputs.video.packets import VIDEO, Muxer, Packet, Streams
+from rtyolo.settings.capture import CaptureOptions
+from rtyolo.settings.tls import certificate_problem, tls_options
 from rtyolo.settings.urls import Url
+from rtyolo.status import SourceStatus
+from rtyolo.system.control import Control, Grace
 from rtyolo.system.queue import BoundedQueue
+from rtyolo.system.stopwatch import Stopwatch
 
 log = logging.getLogger("rtyolo")
 
-_MOST_CHUNKS = 128
-_LAST_CHUNKS_SECONDS = 0.3
+_RELAY = [sys.executable, "-P", str(Path(__file__).with_name("relay.py"))]
+_MOST_PACKETS = 128
+_LONGEST_PAUSE_SECONDS = 30
+"""Before a relay that keeps dying is started again."""
 
 
 class Publisher:
-    """Never waits for the server. `dropped` is told of each frame that didn't reach it."""
+    """A packet sink that never waits for the server, and counts each frame that didn't reach it."""
 
-    def __init__(self, name: str, url: Url, dropped: Callable[[int], None]) -> None:
-        self._name, self._url, self._dropped = name, url, dropped
+    def __init__(self, status: SourceStatus, url: Url, options: CaptureOptions, control: Control) -> None:
+        self._status, self._url, self._options, self._control = status, url, options, control
         self._feed: _Feed | None = None
-        self._templates: Sequence[Stream] = ()
+        self._streams = Streams((), 1)
+        self._pause = self._next_start = 0.0
 
-    def begin(self, templates: Sequence[Stream]) -> None:
-        self.close(0)
-        self._templates = templates
+    def begin(self, streams: Streams) -> None:
+        self._stop(0)
+        self._streams = streams
 
-    def write(self, chunks: Sequence[Chunk]) -> None:
-        for chunk in chunks:
-            if chunk.track == VIDEO and chunk.packet.is_keyframe and not (self._feed and self._feed.alive):
-                self.close(0)
-                self._feed = _Feed(self._url, self._templates, chunk.time, self._report, self._dropped)
+    def write(self, packets: Sequence[Packet]) -> None:
+        for packet in packets:
+            if self._feed and self._feed.gone:
+                self._died(f"with status {self._stop(Grace.GOODBYE)}")
+            if not self._feed and packet.moment and monotonic() >= self._next_start:
+                self._start(packet.decode_time)
             if self._feed:
-                self._feed.put(chunk)
+                self._feed.put(packet)
+            else:
+                self._dropped(packet.track == VIDEO)
 
-    def close(self, patience: float = _LAST_CHUNKS_SECONDS) -> None:
+    def end(self, time: float, trim: bool) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._feed and self._feed.gone:
+            self._died(f"with status {self._stop(Grace.GOODBYE)}")
+        self._stop(Grace.GOODBYE)
+
+    def _start(self, time: float) -> None:
+        # Anyone can read a command line, so the password goes by the environment.
+        task = json.dumps([self._url.secret, tls_options(self._url, self._options)])
+        try:
+            process = subprocess.Popen(
+                _RELAY,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                env={**os.environ, "RTYOLO_RELAY": task},
+                start_new_session=True,  # Ctrl-C is for us; the relay ends when its input does.
+            )
+        except OSError as error:
+            self._died(f"as it started ({error.strerror})")
+        else:
+            self._feed = _Feed(process, self._streams, time, self._control, self._report, self._dropped)
+
+    def _stop(self, patience: float) -> int | None:
         feed, self._feed = self._feed, None
-        if feed:
-            feed.close(patience)
+        return feed.close(patience) if feed else None
+
+    def _died(self, how: str) -> None:
+        if not self._pause:
+            words = "%s: the process that publishes to %s ended %s. Starting it again."
+            log.warning(words, self._status.name, self._url, how)
+        self._next_start = monotonic() + self._pause
+        self._pause = min(2 * self._pause or 1, _LONGEST_PAUSE_SECONDS)
+
+    def _dropped(self, frames: int) -> None:
+        self._status.drop("publish", frames)
 
     def _report(self, word: str, rest: str) -> None:
-        if word == "dropped":
-            self._dropped(int(rest))
-        elif word == "up":
-            log.info("%s: publishing to %s.", self._name, self._url)
+        if word == "up":
+            self._pause = 0
+            log.info("%s: publishing to %s.", self._status.name, self._url)
         else:
-            log.warning("%s: can't publish to %s: %s. Retrying.", self._name, self._url, rest)
+            reason = (certificate_problem(self._url, self._options) or rest).rstrip(".")
+            log.warning("%s: can't publish to %s: %s. Retrying.", self._status.name, self._url, reason)
 
 
 class _Feed:
@@ -61,63 +107,66 @@ class _Feed:
 
     def __init__(
         self,
-        url: Url,
-        templates: Sequence[Stream],
+        process: subprocess.Popen[bytes],
+        streams: Streams,
         start: float,
+        control: Control,
         report: Callable[[str, str], None],
         dropped: Callable[[int], None],
     ) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("relay.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            env={**os.environ, "RTYOLO_RELAY_URL": url.secret},  # Anyone can read a command line.
-            start_new_session=True,  # Ctrl-C is for us; the relay ends when its input does.
-        )
-        self._chunks: BoundedQueue[Chunk] = BoundedQueue()
-        self._dropped = dropped
-        self._broken = False
-        # The first audio chunk is a little earlier than the first frame, and NUT has no negative times.
-        muxer = Muxer(self._process.stdin, "nut", templates, start - 10, {"write_index": "0"})
-        threading.Thread(target=self._send, args=(muxer,), name="publish", daemon=True).start()
-        threading.Thread(target=self._listen, args=(report,), name="publish status", daemon=True).start()
+        self._process, self._report, self._dropped = process, report, dropped
+        self._packets: BoundedQueue[Packet] = BoundedQueue()
+        self._broken = self.gone = False
+        self._taken = self._answered = 0
+        """Frames that left the queue, and those that the relay has sent or given up."""
+        # The first audio packet is a little earlier than the first frame, and NUT has no negative times.
+        self._muxer = Muxer(process.stdin, "nut", streams, start - 10, {"write_index": "0"})
+        self._threads = [control.spawn("publish", self._send), control.spawn("publish status", self._listen)]
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def put(self, chunk: Chunk) -> None:
-        if chunk.track == VIDEO and (chunk.packet.is_keyframe or not self._broken):
-            self._broken = False
-        elif chunk.track == VIDEO:
-            self._dropped(1)
-            return
-        if self._chunks.put(chunk, chunk.track, _MOST_CHUNKS):
+    def put(self, packet: Packet) -> None:
+        if packet.track == VIDEO:
+            self._broken = self._broken and not packet.keyframe
+            if self._broken:
+                self._dropped(1)
+                return
+        if self._packets.put(packet, packet.track, _MOST_PACKETS):
             # The frames after a lost one can't be decoded, and by now they are stale.
-            self._dropped(self._chunks.abandon()[VIDEO] + (chunk.track == VIDEO))
+            self._dropped(self._packets.abandon()[VIDEO] + (packet.track == VIDEO))
             self._broken = True
 
-    def close(self, patience: float) -> None:
-        self._chunks.close()
+    def close(self, patience: float) -> int:
+        """Returns the relay's exit status."""
+        self._packets.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(patience)
         self._process.kill()
-        self._process.wait()
+        status = self._process.wait()
+        for thread in self._threads:
+            thread.join(Grace.GOODBYE)
+        self._dropped(self._packets.abandon()[VIDEO] + max(self._taken - self._answered, 0))
+        return status
 
-    def _send(self, muxer: Muxer) -> None:
+    def _send(self, watch: Stopwatch) -> None:
         assert self._process.stdin
-        with self._process.stdin, suppress(OSError, av.FFmpegError):  # `alive` shows that the relay died.
+        with self._process.stdin, suppress(OSError, av.FFmpegError):  # The relay then ends, which is noticed.
             try:
-                for chunk in self._chunks:
-                    muxer.write(chunk)
+                for packet in self._packets:
+                    self._taken += packet.track == VIDEO
+                    self._muxer.write(packet)
             finally:
-                muxer.close()
+                self._muxer.close()
 
-    def _listen(self, report: Callable[[str, str], None]) -> None:
+    def _listen(self, watch: Stopwatch) -> None:
         assert self._process.stdout
-        with self._process.stdout as lines:
+        with (
+            self._process.stdout,
+            open(self._process.stdout.fileno(), errors="replace", closefd=False) as lines,
+        ):
             for line in lines:
-                word, _, rest = line.decode().strip().partition(" ")
-                report(word, rest)
+                word, _, rest = line.strip().partition(" ")
+                if word in ("sent", "dropped"):
+                    self._answered += int(rest)
+                    self._dropped(int(rest) if word == "dropped" else 0)
+                elif word in ("up", "down"):
+                    self._report(word, rest)
+        self.gone = True

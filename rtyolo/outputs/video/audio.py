@@ -9,7 +9,7 @@ import numpy as np
 from av.codec.context import Flags
 from numpy.typing import NDArray
 
-from rtyolo.outputs.video.chunks import AUDIO, Chunk
+from rtyolo.outputs.video.packets import AUDIO, Packet
 
 _SLACK_SECONDS = 0.06
 """Sound this close to where it belongs follows on unbroken."""
@@ -44,11 +44,11 @@ class AudioEncoder:
         """Where the next sample will fall."""
         return (self._next + self._fifo.samples) / self._rate
 
-    def encode(self, sound: av.AudioFrame, time: float | None) -> list[Chunk]:
+    def encode(self, sound: av.AudioFrame, time: float | None) -> list[Packet]:
         """With no `time`, the sound follows the last."""
-        chunks = []
+        packets = []
         if time is not None and time - self.time > _SLACK_SECONDS:
-            chunks = self.silence_until(time)
+            packets = self.silence_until(time)
         elif time is not None and self.time - time > max(_SLACK_SECONDS, sound.samples / sound.rate / 2):
             return []
         if (form := (sound.format.name, sound.layout.name, sound.rate)) != self._form:
@@ -56,35 +56,40 @@ class AudioEncoder:
         sound.pts = None
         for converted in self._resampler.resample(sound):
             # Damaged audio can decode to NaN or huge samples, which would end the recording.
-            chunks += self._push(np.nan_to_num(converted.to_ndarray()).clip(-_LOUDEST, _LOUDEST))
-        return chunks
+            packets += self._push(np.nan_to_num(converted.to_ndarray()).clip(-_LOUDEST, _LOUDEST))
+        return packets
 
-    def silence_until(self, time: float) -> list[Chunk]:
-        chunks = []
+    def silence_until(self, time: float) -> list[Packet]:
+        packets = []
         while (gap := time - self.time) > _LONGEST_SILENCE:
-            chunks += self._silence(0.5)
+            packets += self._silence(0.5)
             self._next += round(min(gap - 1, _LONGEST_SKIP) * self._rate)
-        return chunks + self._silence(gap)
+        return packets + self._silence(gap)
 
-    def flush(self) -> list[Chunk]:
+    def flush(self) -> list[Packet]:
         rest = self._fifo.read(partial=True) if self._fifo.samples else None
         return (self._encode(rest) if rest else []) + self._encode(None)
 
-    def _silence(self, seconds: float) -> list[Chunk]:
+    def close(self) -> None:
+        self.stream.container.close()
+
+    def _silence(self, seconds: float) -> list[Packet]:
         if (samples := round(seconds * self._rate)) <= 0:
             return []
         return self._push(np.zeros((self._channels, samples), np.float32))
 
-    def _push(self, samples: NDArray[Any]) -> list[Chunk]:
+    def _push(self, samples: NDArray[Any]) -> list[Packet]:
         frame = av.AudioFrame.from_ndarray(samples, "fltp", self._layout)
         frame.rate, frame.time_base = self._rate, self._context.time_base
         self._fifo.write(frame)
         return [
-            chunk for whole in self._fifo.read_many(self._context.frame_size) for chunk in self._encode(whole)
+            packet
+            for whole in self._fifo.read_many(self._context.frame_size)
+            for packet in self._encode(whole)
         ]
 
-    def _encode(self, frame: av.AudioFrame | None) -> list[Chunk]:
+    def _encode(self, frame: av.AudioFrame | None) -> list[Packet]:
         if frame is not None:
             frame.pts, frame.time_base = self._next, self._context.time_base
             self._next += frame.samples
-        return [Chunk.of(AUDIO, packet) for packet in self._context.encode(frame)]
+        return [Packet.of(AUDIO, packet) for packet in self._context.encode(frame)]

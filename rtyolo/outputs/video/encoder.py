@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import io
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -15,12 +19,10 @@ from av.video.frame import PictureType
 from rtyolo.colour import Colours, Matrix, rgb_to_yuv
 from rtyolo.errors import first_line
 from rtyolo.geometry import SQUARE, Letterbox, Size
-from rtyolo.outputs.video.chunks import VIDEO, Chunk
+from rtyolo.outputs.video.packets import MOST_TICKS, VIDEO, Packet
 from rtyolo.picture import Picture, PixelFormat, Pixels, view
 
 KEYFRAME_SECONDS = 2.0
-_MOST_TICKS = 2**30
-"""An MP4 frame lasts under 2^31 ticks, so through a longer pause it is repeated."""
 
 # FFmpeg's numbers for the matrix, primaries and transfer. BT.601 video is shown with BT.709's primaries.
 _TAGS = {Matrix.BT601: (6, 1, 1), Matrix.BT709: (1, 1, 1), Matrix.BT2020: (9, 9, 14)}
@@ -48,96 +50,171 @@ class Settings(NamedTuple):
     gpu: int | None = None
     threads: int = 1
 
+    @property
+    def ticks_per_second(self) -> int:
+        """A camera's frames must span long outages; a file's, fit NTSC rates."""
+        return 1000 if self.live else 120_000
+
 
 class VideoEncoder:
     """Odd sides grow by a pixel, as 4:2:0 needs. A picture of another shape is letterboxed into this one."""
 
+    stream: av.VideoStream
+    """A template for real containers, from the first frame until `close`."""
+
     def __init__(self, shape: Shape, settings: Settings) -> None:
-        self.shape = shape
-        self.stream = _open(shape, settings)
-        self._context = self.stream.codec_context
-        self._frame = av.VideoFrame(self._context.width, self._context.height)
-        self._planes = [view(plane) for plane in self._frame.planes]
-        self._ticks_per_second = _ticks_per_second(settings)
+        self.shape, self._settings = shape, settings
+        self._wrap: Callable[[Picture], av.VideoFrame] | None = None
+        self._last: av.VideoFrame | None = None
+        self._own: av.VideoFrame | None = None
         self._ticks, self._next_key = -1, 0.0
 
-    def encode(self, picture: Picture, time: float, key: bool) -> list[Chunk]:
-        """`picture` is upright, and BGR or I420."""
-        ticks, repeats = max(round(time * self._ticks_per_second), self._ticks + 1), []
-        if self._ticks >= 0:
-            for held in range(self._ticks + _MOST_TICKS, ticks, _MOST_TICKS):
-                self._frame.pts = held
-                repeats += self._context.encode(self._frame)
-        self._fill(picture)
-        self._frame.pts = self._ticks = ticks
+    @property
+    def on_card(self) -> bool:
+        """Whether it takes pictures straight from the GPU's memory."""
+        return self._wrap is not None
+
+    def encode(self, picture: Picture, time: float, key: bool) -> list[Packet]:
+        """`picture` is upright."""
+        ticks = max(round(time * self._settings.ticks_per_second), self._ticks + 1)
         if key := key or time >= self._next_key:
             self._next_key = time + KEYFRAME_SECONDS - 1e-3
-        self._frame.pict_type = PictureType.I if key else PictureType.NONE
-        return [Chunk.of(VIDEO, packet) for packet in (*repeats, *self._context.encode(self._frame))]
+        if self._last is None:
+            return self._begin(picture, ticks)
+        packets = []
+        for held in range(self._ticks + MOST_TICKS, ticks, MOST_TICKS):  # MP4 can't hold one frame so long.
+            packets += self._send(self._last, held, False)
+        return packets + self._send(self._frame(picture), ticks, key)
 
-    def flush(self) -> list[Chunk]:
-        return [Chunk.of(VIDEO, packet) for packet in self._context.encode(None)]
+    def flush(self) -> list[Packet]:
+        return [Packet.of(VIDEO, packet) for packet in self.stream.codec_context.encode(None)]
 
-    def _fill(self, picture: Picture) -> None:
+    def close(self) -> None:
+        """Or its cycle with its container would keep its memory until a full garbage collection."""
+        if self._last is not None:
+            self.stream.container.close()
+
+    def _begin(self, picture: Picture, ticks: int) -> list[Packet]:
+        layout = "nv12" if picture.format is PixelFormat.NV12 else "yuv420p"
+        if (gpu := self._settings.gpu) is not None and not nvenc_problem(gpu):
+            for on_card in (True, False) if picture.on_device and self._fits(picture) else (False,):
+                # There may be no session to spare, a size past its limit, or memory that it can't take.
+                with suppress(av.FFmpegError, ValueError, TypeError, BufferError):
+                    self._wrap = _card_frames(gpu) if on_card else None
+                    return self._open("h264_nvenc", "cuda" if on_card else layout, picture, ticks)
+        self._wrap = None
+        return self._open("libx264", layout, picture, ticks)
+
+    def _open(self, codec: str, layout: str, picture: Picture, ticks: int) -> list[Packet]:
+        """The first frame opens the encoder, since NVENC learns from it which CUDA context to use."""
+        self.stream = _stream(codec, layout, self.shape, self._settings)
+        holder = self.stream.container
+        assert isinstance(holder, av.container.OutputContainer)
+        try:
+            packets = self._send(self._frame(picture), ticks, True)
+            holder.start_encoding()
+        except BaseException:
+            holder.close()
+            raise
+        return packets
+
+    def _send(self, frame: av.VideoFrame, ticks: int, key: bool) -> list[Packet]:
+        frame.pts, frame.pict_type = ticks, PictureType.I if key else PictureType.NONE
+        packets = self.stream.codec_context.encode(frame)
+        self._last, self._ticks = frame, ticks
+        return [Packet.of(VIDEO, packet) for packet in packets]
+
+    def _fits(self, picture: Picture) -> bool:
+        even = not (picture.size.width % 2 or picture.size.height % 2)
+        return even and picture.format is not PixelFormat.BGR and Shape.of(picture) == self.shape
+
+    def _frame(self, picture: Picture) -> av.VideoFrame:
+        """The picture's own memory where the encoder can read that, and otherwise a copy."""
+        if self._fits(picture):
+            if picture.on_device:
+                if self._wrap:
+                    return self._wrap(picture)
+            elif all(plane.flags.c_contiguous and plane.flags.writeable for plane in picture.planes):
+                layout = "nv12" if picture.format is PixelFormat.NV12 else "yuv420p"
+                return av.VideoFrame.from_dlpack(picture.planes, layout)
+        if self._own is None:
+            context = self.stream.codec_context
+            self._own = av.VideoFrame(context.width, context.height)
+        self._fill(picture, [view(plane) for plane in self._own.planes])
+        return self._own
+
+    def _fill(self, picture: Picture, outs: list[Pixels]) -> None:
         planes = _yuv(picture, self.shape.colours)
         if (picture.size, picture.pixel_aspect) == (self.shape.size, self.shape.pixel_aspect):
-            for plane, out in zip(planes, self._planes, strict=True):
+            for plane, out in zip(planes, outs, strict=True):
                 rows, columns = plane.shape
                 if plane.shape != out.shape:
                     plane = np.pad(plane, ((0, len(out) - rows), (0, out.shape[1] - columns)), "edge")
                 out[:] = plane
             return
-        halved = Size(*self._planes[1].shape[::-1])
+        halved = Size(*outs[1].shape[::-1])
         box = Letterbox.fit(picture.size, halved, pixel_aspect=picture.pixel_aspect / self.shape.pixel_aspect)
         black = rgb_to_yuv(self.shape.colours)[:, 3]
-        for plane, out, fill, scale in zip(planes, self._planes, black, (2, 1, 1), strict=True):
+        for plane, out, fill, scale in zip(planes, outs, black, (2, 1, 1), strict=True):
             x, y, width, height = (scale * side for side in (*box.offset, *box.content))
             out.fill(round(fill))
             out[y : y + height, x : x + width] = cv2.resize(plane, (width, height))
 
 
 def _yuv(picture: Picture, colours: Colours) -> list[Pixels]:
-    if picture.format is PixelFormat.I420 and picture.colours == colours:
-        return list(picture.planes)
-    bgr = picture.planes[0] if picture.format is PixelFormat.BGR else picture.to_bgr()
+    if picture.format is not PixelFormat.BGR and picture.colours == colours:
+        return picture.host_planes()
+    bgr = picture.host_planes()[0] if picture.format is PixelFormat.BGR else picture.to_bgr()
     matrix = rgb_to_yuv(colours)[:, [2, 1, 0, 3]]
     half = cv2.resize(bgr, ((bgr.shape[1] + 1) // 2, (bgr.shape[0] + 1) // 2))
     luma = cv2.extractChannel(cv2.transform(bgr, matrix), 0)
     return [np.asarray(plane) for plane in (luma, *cv2.split(cv2.transform(half, matrix))[1:])]
 
 
+def _card_frames(gpu: int) -> Callable[[Picture], av.VideoFrame]:
+    """For this thread. NVENC reads a frame from one address, so UV must follow Y, as a painter's does."""
+    import cupy
+
+    from rtyolo.cuda.frames import nvdec_options
+
+    nvdec_options(gpu)  # Makes CuPy's context the current one.
+    context = av.video.frame.CudaContext(gpu, primary_ctx=False, current_ctx=True)
+
+    def wrap(picture: Picture) -> av.VideoFrame:
+        planes: tuple[Any, ...] = tuple(map(cupy.asarray, picture.planes))
+        return av.VideoFrame.from_dlpack(planes, "nv12", stream=-1, cuda_context=context)  # Already painted.
+
+    return wrap
+
+
+_asking = threading.Lock()
+
+
 def nvenc_problem(gpu: int = 0) -> str | None:
-    """Why this GPU can't encode, found by trying it."""
+    """Why this GPU can't encode. It is tried once, since a failure takes 0.4 s."""
+    with _asking:
+        return _try_nvenc(gpu)
+
+
+@cache
+def _try_nvenc(gpu: int) -> str | None:
     try:
-        _stream("h264_nvenc", Shape(Size(640, 360), Colours(), SQUARE), Settings(gpu=gpu)).container.close()
+        stream = _stream("h264_nvenc", "nv12", Shape(Size(640, 360), Colours(), SQUARE), Settings(gpu=gpu))
+        with stream.container:
+            stream.codec_context.open()
     except (av.FFmpegError, ValueError) as error:
         return f"the encoder doesn't open ({first_line(error)})"
     return None
 
 
-def _open(shape: Shape, settings: Settings) -> av.VideoStream:
-    if settings.gpu is not None:
-        try:
-            return _stream("h264_nvenc", shape, settings)
-        except (av.FFmpegError, ValueError):
-            pass  # No NVENC, no session to spare, or a size past its limit.
-    return _stream("libx264", shape, settings)
-
-
-def _ticks_per_second(settings: Settings) -> int:
-    """A camera's frames must span long outages; a file's, fit NTSC rates."""
-    return 1000 if settings.live else 120_000
-
-
-def _stream(codec: str, shape: Shape, settings: Settings) -> av.VideoStream:
-    # The stream is only a template for real containers.
+def _stream(codec: str, layout: str, shape: Shape, settings: Settings) -> av.VideoStream:
     holder = av.open(io.BytesIO(), "w", "null")
     rate = Fraction(min(max(settings.rate, 1), 240)).limit_denominator(1001)
-    stream = holder.add_stream(codec, rate, time_base=Fraction(1, _ticks_per_second(settings)))
+    stream = holder.add_stream(codec, rate, time_base=Fraction(1, settings.ticks_per_second))
     assert isinstance(stream, av.VideoStream)
     context = stream.codec_context
     context.width, context.height = (side + side % 2 for side in shape.size)
-    context.sample_aspect_ratio = shape.pixel_aspect
+    context.pix_fmt, context.sample_aspect_ratio = layout, shape.pixel_aspect
     context.colorspace, context.color_primaries, context.color_trc = _TAGS[shape.colours.matrix]
     context.color_range = 2 if shape.colours.full_range else 1
     context.max_b_frames, context.gop_size = 0, 600
@@ -148,5 +225,4 @@ def _stream(codec: str, shape: Shape, settings: Settings) -> av.VideoStream:
         context.options = {**_X264, **({"tune": "zerolatency"} if settings.live else {})}
     else:
         context.options = {**_NVENC, "gpu": str(settings.gpu)}
-    holder.start_encoding()
     return stream

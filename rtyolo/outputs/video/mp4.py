@@ -1,51 +1,59 @@
 """An MP4 file that plays whenever the writing stops."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 import av
-from av.stream import Stream
 
 from rtyolo.errors import OutputError, first_line
-from rtyolo.outputs.files import cut_back, write_all
-from rtyolo.outputs.video.chunks import VIDEO, Chunk, Muxer
+from rtyolo.outputs.files import cut_back
+from rtyolo.outputs.video.packets import Muxer, Packet, Streams
 
 _FRAGMENT_MICROSECONDS = 400_000
+
+Write = Callable[[FileIO, int, bytes], None]
+"""Puts bytes at a position in a file."""
 
 
 class Mp4File:
     """Written in fragments that each stand alone, then closed as an ordinary MP4 with an index.
 
     The index grows in memory, so a file that is `endless` has none and stays fragmented.
+    What comes before `start` is decoded and not shown.
     """
 
     def __init__(
-        self, path: Path, file: FileIO, templates: Sequence[Stream], start: float, endless: bool, comment: str
+        self, file: FileIO, write: Write, streams: Streams, start: float, endless: bool, comment: str
     ) -> None:
-        self.path = path
-        self._disk = _Disk(file)
+        self.path, self.start = Path(file.name), start
+        self._disk = _Disk(file, write)
         self._whole = 0
         options = {
             "movflags": "delay_moov+default_base_moof+"
             + ("skip_trailer" if endless else "hybrid_fragmented"),
             "frag_duration": str(_FRAGMENT_MICROSECONDS),
-            "video_track_timescale": str(templates[VIDEO].codec_context.time_base.denominator),
+            "video_track_timescale": str(streams.video_rate),
         }
-        self._muxer = Muxer(self._disk, "mp4", templates, start, options, comment)
+        self._muxer = Muxer(self._disk, "mp4", streams, start, options, comment)
+        self._muxer.start()
+        # A kill may come before the first fragment, which brings the comment and covers this box.
+        self._empty = self._disk.size
+        self._disk.write((8 + len(comment.encode())).to_bytes(4) + b"free" + comment.encode())
+        self._disk.size = self._disk.seek(self._empty)
 
-    def write(self, chunk: Chunk, duration: int | None = None) -> None:
-        self._muxer.write(chunk, duration)
+    def write(self, packet: Packet, duration: int | None = None) -> None:
+        self._muxer.write(packet, duration)
         self._check()
 
     def close(self) -> None:
         if not self._disk.file.closed:
             with self._disk.file:
                 self._muxer.close()
-                # Players pass over half an index, and cutting it off would take the last fragment too.
-                self._whole = self._disk.file.seek(0, os.SEEK_END)
+                if self._whole:  # Players pass over half an index; cutting it would take a fragment too.
+                    self._whole = self._disk.file.seek(0, os.SEEK_END)
                 self._check()
 
     def _check(self) -> None:
@@ -54,24 +62,25 @@ class Mp4File:
                 self._muxer.close()
             cut_back(self._disk.file, self._whole)
             self._disk.file.close()
+            if not self._whole and self.path.is_file():
+                self.path.unlink()
             kept = " What was recorded before that is kept." if self._whole else ""
             raise OutputError(f"can't write {self.path}: {first_line(error)}.{kept}")
-        self._whole = self._disk.size
+        self._whole = self._disk.size if self._disk.size > self._empty else 0
 
 
 class _Disk:
     """Takes nothing after a failed write, or FFmpeg would hide the fragments behind an unwritten index."""
 
-    def __init__(self, file: FileIO) -> None:
-        self.file = file
+    def __init__(self, file: FileIO, write: Write) -> None:
+        self.file, self._write = file, write
         self.error: OSError | None = None
         self.size = self._position = 0
 
     def write(self, data: bytes) -> int:
         if not self.error:
             try:
-                self.file.seek(self._position)
-                write_all(self.file, data)
+                self._write(self.file, self._position, data)
             except OSError as error:
                 self.error = error
         self._position += len(data)

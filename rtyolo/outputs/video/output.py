@@ -1,103 +1,242 @@
-"""One source's annotated video, encoded once for the recording and the restream."""
+"""One source's video, encoded once or copied, for each of its packet sinks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from __future__ import annotations
+
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import av
+from av.stream import Stream
 
 from rtyolo.errors import OutputError, first_line
+from rtyolo.outputs.draw.annotate import Scene
 from rtyolo.outputs.rtsp.publish import Publisher
 from rtyolo.outputs.video.audio import AudioEncoder
-from rtyolo.outputs.video.chunks import Chunk
-from rtyolo.outputs.video.encoder import Settings, Shape, VideoEncoder
-from rtyolo.outputs.video.recorder import Recorder
+from rtyolo.outputs.video.clips import Clips, Spans
+from rtyolo.outputs.video.encoder import Settings, Shape, VideoEncoder, nvenc_problem
+from rtyolo.outputs.video.packets import MOST_TICKS, VIDEO, Packet, PacketSink, Streams
+from rtyolo.outputs.video.recorder import Recorder, period
 from rtyolo.picture import Picture
-from rtyolo.results import Moment
+from rtyolo.results import Event, Moment
+from rtyolo.status import SourceStatus
+from rtyolo.system.control import Control
+from rtyolo.system.cores import cores
+
+if TYPE_CHECKING:
+    from rtyolo.outputs.targets import Targets
+    from rtyolo.sources.reader import Coded
+    from rtyolo.sources.source import Input
+
+log = logging.getLogger("rtyolo")
 
 _OUTAGE_SECONDS = 2.0
 _AUDIO_LAG_SECONDS = {True: 1.0, False: 3.0}
 """For a camera and for a file: audio that is later than this has stopped, and silence takes its place."""
+_LONGEST_INDEXED_SECONDS = 6 * 3600
+_PRUNE_SECONDS = 60
 
 
 class VideoOutput:
+    """Make it at the first frame, which `lasts` so many seconds, and call it from one thread."""
+
     def __init__(
         self,
-        name: str,
-        recorder: Recorder | None,
-        publisher: Publisher | None,
-        settings: Settings,
-        sound: tuple[int, int] | None,
+        source: Input,
+        targets: Targets,
+        status: SourceStatus,
+        control: Control,
+        gpu: int | None,
+        announce: Callable[[Event], None],
+        lasts: float,
+        spans: Spans | None = None,
     ) -> None:
-        self._name, self._recorder, self._publisher = name, recorder, publisher
-        self._outputs: list[Recorder | Publisher] = [output for output in (recorder, publisher) if output]
-        self._settings, self._sound = settings, sound
+        options, live = source.options, status.live
+        self._source, self._status, self._announce, self._lasts = source, status, announce, lasts
+        self._segment = options.segment if targets.recording else None
+        self._files = [files for files in (targets.recording, targets.clips) if files]
+        for files in self._files:
+            files.overwrite = options.overwrite
+        self._sinks: list[PacketSink] = []
+        self._clips: Clips | None = None
+        if targets.recording:
+            frames = options.max_frames and options.max_frames * lasts
+            longest = min(filter(None, (options.duration, options.segment, frames, math.inf)))
+            endless = live and longest > _LONGEST_INDEXED_SECONDS
+            self._sinks.append(Recorder(targets.recording, endless, self._opened))
+        if targets.clips and spans:
+            self._clips = Clips(targets.clips, spans, self._clipped)
+            self._sinks.append(self._clips)
+        if targets.publish:
+            self._sinks.append(Publisher(status, targets.publish, options, control))
+        # A camera shares the cores with others. A file has them all, or its encoder would hold up the rest.
+        threads = min(max(cores() // 2, 1), 4) if live else min(cores(), 16)
+        self._settings = Settings(1 / lasts, live or bool(targets.publish), gpu, threads)
         self._video: VideoEncoder | None = None
+        self._template: Stream | None = None
+        """Of the video that the sinks are taking, whether ours or the source's."""
         self._audio: AudioEncoder | None = None
-        self._end = 0.0
+        self._sound: tuple[int, int] | None = None
+        self._early_sounds: deque[tuple[av.AudioFrame, float | None]] = deque(maxlen=256)
+        self._moments: deque[Moment] = deque(maxlen=128)
+        self._time = self._end = self._next_prune = 0.0
+        """Of the latest frame that the sinks were given, and where that frame ends."""
+        self._dts, self._interrupted = -math.inf, False
+        self._first_path: Path | None = None
+        self._prune()
+
+    def paint(self, scene: Scene) -> Picture:
+        """The scene's picture, left on the GPU if NVENC takes it from there."""
+        gpu = self._settings.gpu
+        on_card = self._video.on_card if self._video else gpu is not None and not nvenc_problem(gpu)
+        return (scene.on_card if on_card else None) or scene.picture
+
+    def note(self, moment: Moment, lasts: float) -> None:
+        """A frame that will come as a packet."""
+        self._moments.append(moment)
+        self._lasts = lasts
 
     def write(self, moment: Moment, picture: Picture, lasts: float) -> None:
+        self.note(moment, lasts)
         with self._failures():
-            recorder, shape = self._recorder, Shape.of(picture)
-            if self._video and recorder and recorder.segmented:
-                after_outage = recorder.due(moment.time) and moment.time > self._end + _OUTAGE_SECONDS
-                if after_outage or shape != self._video.shape or (self._sound and not self._audio):
-                    self._finish(trim=True)
-            self._video = self._video or self._begin(shape, moment.time)
-            if cut := bool(recorder and recorder.due(moment.time)):
-                assert recorder
-                recorder.cut_at(moment)
-            chunks = self._video.encode(picture, moment.time, cut)
-            if self._audio:
-                chunks += self._audio.silence_until(moment.time - _AUDIO_LAG_SECONDS[self._settings.live])
-            self._end = moment.time + lasts
-            self._send(chunks)
+            shape, video = Shape.of(picture), self._video
+            self._break_at(moment.time, changed=not video or bool(self._segment and shape != video.shape))
+            key, self._interrupted = self._interrupted or self._starts_segment(moment.time), False
+            key = key or bool(self._clips and self._clips.cuts_between(self._time, moment.time))
+            video = self._video or VideoEncoder(shape, self._settings)
+            packets = video.encode(picture, moment.time, key)
+            if not self._video:
+                self._video = video
+                self._begin(video.stream, moment.time)
+            self._send_frame(moment.time, packets)
+
+    def copy(self, coded: Coded) -> None:
+        """One of the source's own packets."""
+        with self._failures():
+            rate = self._settings.ticks_per_second
+            if coded.keyframe:
+                too_long = (coded.time - self._time) * rate > MOST_TICKS
+                self._break_at(coded.time, changed=too_long or coded.stream is not self._template)
+                if not self._template:
+                    self._begin(coded.stream, max(coded.time, 0))
+            if self._template:
+                self._dts = dts = int(max(round(coded.decode_time * rate), self._dts + 1))
+                pts = max(round(coded.time * rate), dts)
+                self._send_frame(coded.time, [Packet(VIDEO, coded.data, coded.keyframe, pts, dts, rate)])
 
     def write_sound(self, sound: av.AudioFrame, time: float | None) -> None:
         self._sound = sound.rate, sound.layout.nb_channels  # A camera may come back with other settings.
         if self._audio:
             with self._failures():
                 self._send(self._audio.encode(sound, time))
+        else:
+            self._early_sounds.append((sound, time))
+
+    def interrupt(self) -> None:
+        """The camera has gone. Its clip is told of now, since it may never come back."""
+        if self._clips and self._template:
+            with self._failures():
+                self._interrupted = True
+                self._clips.end(self._end, True)
 
     def close(self, trim: bool, until: float = 0) -> None:
         """The last frame stays up to `until`. `trim` drops audio that was read past the video's end."""
-        self._end = max(self._end, until)
-        try:
-            with self._failures():
-                self._finish(trim)
-        finally:
-            if self._publisher:
-                self._publisher.close()
+        if self._segment:
+            until = min(until, (period(self._time, self._segment) + 1) * self._segment)
+        with self._failures():
+            self._finish(max(self._end, until), trim)
+            self._close_sinks()
 
-    def _begin(self, shape: Shape, start: float) -> VideoEncoder:
-        video = VideoEncoder(shape, self._settings)
-        self._audio = AudioEncoder(*self._sound, start) if self._sound else None
-        templates = [video.stream, *([self._audio.stream] if self._audio else [])]
-        for output in self._outputs:
-            output.begin(templates)
-        return video
+    def _starts_segment(self, time: float) -> bool:
+        return bool(self._segment and period(time, self._segment) > period(self._time, self._segment))
 
-    def _finish(self, trim: bool) -> None:
-        video, audio, self._video, self._audio = self._video, self._audio, None, None
-        if video:
-            self._send(video.flush() + (audio.silence_until(self._end) + audio.flush() if audio else []))
-            if self._recorder:
-                self._recorder.end(self._end, trim)
-            for encoder in filter(None, (video, audio)):
-                encoder.stream.container.close()
+    def _break_at(self, time: float, changed: bool) -> None:
+        """End the streams if this frame can't follow in them: an MP4's tracks are fixed."""
+        after_outage = self._starts_segment(time) and time > self._end + _OUTAGE_SECONDS
+        gained_sound = not self._audio and (self._sound or self._source.reader.sound)
+        if changed or after_outage or gained_sound:
+            self._finish(self._end if self._segment else max(time, self._end), trim=True)
 
-    def _send(self, chunks: list[Chunk]) -> None:
-        for output in self._outputs:
-            output.write(chunks)
+    def _begin(self, template: Stream, start: float) -> None:
+        sound = self._source.reader.sound or self._sound
+        self._template, self._audio = template, AudioEncoder(*sound, start) if sound else None
+        templates = [template, self._audio.stream] if self._audio else [template]
+        for sink in self._sinks:
+            sink.begin(Streams(templates, self._settings.ticks_per_second))
+
+    def _send_frame(self, time: float, packets: list[Packet]) -> None:
+        self._time, self._end = max(self._time, time), max(self._end, time + self._lasts)
+        if self._audio:
+            while self._early_sounds:
+                packets += self._audio.encode(*self._early_sounds.popleft())
+            packets += self._audio.silence_until(time - _AUDIO_LAG_SECONDS[self._settings.live])
+        self._send(packets)
+        if time > self._next_prune:
+            self._prune()
+
+    def _send(self, packets: list[Packet]) -> None:
+        packets = [self._placed(p) if p.keyframe and p.track == VIDEO else p for p in packets]
+        for sink in self._sinks:
+            sink.write(packets)
+
+    def _placed(self, keyframe: Packet) -> Packet:
+        return keyframe._replace(moment=min(self._moments, key=lambda one: abs(one.time - keyframe.time)))
+
+    def _finish(self, end: float, trim: bool) -> None:
+        video, audio = self._video, self._audio
+        if self._template:
+            self._send(
+                (video.flush() if video else []) + (audio.silence_until(end) + audio.flush() if audio else [])
+            )
+            for sink in self._sinks:
+                sink.end(end, trim)
+            self._release()
+
+    def _release(self) -> None:
+        for encoder in self._video, self._audio:
+            if encoder:
+                encoder.close()
+        self._video = self._audio = self._template = None
+        self._dts = -math.inf
+
+    def _prune(self) -> None:
+        """Files grow old even while none is being closed."""
+        for files in self._files:
+            if not self._next_prune or (files.keep and files.keep.seconds):
+                files.prune(self._status.live)
+        self._next_prune = self._time + _PRUNE_SECONDS
+
+    def _close_sinks(self) -> None:
+        sinks, self._sinks, self._clips = self._sinks, [], None
+        with ExitStack() as closing:
+            for sink in reversed(sinks):
+                closing.callback(sink.close)
+
+    def _opened(self, start: Moment, path: Path) -> None:
+        self._status.recording, self._first_path = str(path), self._first_path or path
+        if self._segment or path != self._first_path:
+            self._announce(Event.at(start, "segment", path=str(path)))
+        if not self._segment and path != self._first_path:
+            log.warning(
+                "%s: its video or audio has changed, so the recording goes on in %s.", self._source.name, path
+            )
+
+    def _clipped(self, start: Moment, **details: object) -> None:
+        self._announce(Event.at(start, "clip", **details))
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
-        """After a failure nothing more is encoded, and the file is closed as it stands."""
+        """After a failure nothing more is encoded, and each file is closed as it stands."""
         try:
             yield
         except (av.FFmpegError, OutputError) as error:
-            self._video = self._audio = None
-            if self._recorder:
-                self._recorder.close()
+            with suppress(av.FFmpegError, OutputError):
+                self._close_sinks()
+            self._release()
             if isinstance(error, OutputError):
                 raise
-            raise OutputError(f"can't encode {self._name}: {first_line(error)}.") from None
+            raise OutputError(f"can't encode {self._source.name}: {first_line(error)}.") from None

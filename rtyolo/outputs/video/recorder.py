@@ -1,14 +1,13 @@
-"""Encoded chunks to one MP4 or to a series of them."""
+"""Packets to one MP4 or to a series of them."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
-from av.stream import Stream
-
-from rtyolo.outputs.files import create, writing
-from rtyolo.outputs.video.chunks import AUDIO, VIDEO, Chunk
+from rtyolo.outputs.files import writing
 from rtyolo.outputs.video.mp4 import Mp4File
+from rtyolo.outputs.video.packets import AUDIO, MOST_TICKS, VIDEO, Packet, Streams
 from rtyolo.outputs.video.segments import Segments
 from rtyolo.results import Moment
 
@@ -16,51 +15,49 @@ _WAIT_FOR_AUDIO_SECONDS = 0.5
 _MOST_AUDIO_AHEAD = 2000
 
 
+def period(time: float, seconds: float) -> float:
+    """Which segment a time falls in."""
+    return max(time + 1e-6, 0) // seconds
+
+
 class Recorder:
-    """Holds chunks back a little, so that each frame's length is known and a cut divides both tracks."""
+    """Holds packets back a little, so that each frame's length is known and a cut divides both tracks."""
 
     def __init__(
-        self, target: Path | Segments, overwrite: bool, endless: bool, opened: Callable[[Moment, Path], None]
+        self,
+        files: Segments,
+        endless: bool,
+        opened: Callable[[Moment, Path], None],
+        closed: Callable[[Path, float], None] = lambda path, seconds: None,
     ) -> None:
-        self._target, self._overwrite, self._endless, self._opened = target, overwrite, endless, opened
-        self.segmented = isinstance(target, Segments)
-        self._templates: Sequence[Stream] = ()
+        self._files, self._endless, self._opened, self._closed = files, endless, opened, closed
+        self._streams = Streams((), 1)
         self._file: Mp4File | None = None
-        self._video: deque[Chunk] = deque()
-        self._audio: deque[Chunk] = deque()
-        self._cuts: deque[Moment] = deque()
-        self._next_cut = 0.0
+        self._video: deque[Packet] = deque()
+        self._audio: deque[Packet] = deque()
+        self._start: Moment | None = None
+        self._origin = self._period = self._reached = 0.0
 
-    def due(self, time: float) -> bool:
-        """Whether a frame at this time starts a new file."""
-        return time >= self._next_cut - 1e-6
+    def begin(self, streams: Streams, start: Moment | None = None) -> None:
+        """With `start`, which may be after the first keyframe, the first file and the cuts count from it."""
+        self._streams, self._start, self._origin = streams, start, start.time if start else 0
 
-    def begin(self, templates: Sequence[Stream]) -> None:
-        self._templates, self._next_cut = templates, 0.0
-
-    def cut_at(self, moment: Moment) -> None:
-        """This frame, which must become a keyframe, starts a file."""
-        self._cuts.append(moment)
-        self._next_cut = float("inf")
-        if isinstance(self._target, Segments):
-            self._next_cut = ((moment.time + 1e-6) // self._target.seconds + 1) * self._target.seconds
-
-    def write(self, chunks: Sequence[Chunk]) -> None:
-        for chunk in chunks:
-            (self._video if chunk.track == VIDEO else self._audio).append(chunk)
-        self._release(_WAIT_FOR_AUDIO_SECONDS if len(self._templates) > AUDIO else 0)
+    def write(self, packets: Sequence[Packet]) -> None:
+        for packet in packets:
+            (self._video if packet.track == VIDEO else self._audio).append(packet)
+        self._release(_WAIT_FOR_AUDIO_SECONDS if len(self._streams.templates) > AUDIO else 0)
 
     def end(self, time: float, trim: bool) -> None:
-        """Close the file, with the last frame lasting until `time`. `trim` drops any audio past that."""
         try:
             self._release(0)
-            if self._video:
-                last = self._video.popleft()
-                self._write(last, max(1, round(time * last.tick.denominator) - last.ticks))
-                for chunk in self._audio:
-                    if not trim or chunk.time < time:
-                        self._write(chunk)
+            while self._video:
+                self._write_frame(time)
+            for packet in self._audio:
+                if self._file and (not trim or packet.time < time):
+                    self._file.write(packet)
+            self._reached = time
         finally:
+            self._video.clear()
             self._audio.clear()
             self.close()
 
@@ -69,33 +66,46 @@ class Recorder:
         if file:
             with writing(file.path):
                 file.close()
-                if isinstance(self._target, Segments):
-                    self._target.finished(file.path)
+            if file.path.exists():
+                self._closed(file.path, self._reached - file.start)
+            self._files.finished()
+
+    def period_of(self, time: float) -> float:
+        return period(time - self._origin, self._files.seconds)
 
     def _release(self, patience: float) -> None:
         video, audio = self._video, self._audio
         while video:
             if audio and (audio[0].time < video[0].time or len(audio) > _MOST_AUDIO_AHEAD):
-                self._write(audio.popleft())
-            elif len(video) > 1 and (audio or video[-1].time - video[0].time >= patience):
-                chunk = video.popleft()
-                self._write(chunk, video[0].ticks - chunk.ticks)
+                if not self._file:
+                    self._open(video[0])
+                assert self._file
+                self._file.write(audio.popleft())
+            elif video[-1].pts > video[0].pts and (audio or video[-1].time - video[0].time >= patience):
+                self._write_frame(0)
             else:
                 break
 
-    def _write(self, chunk: Chunk, duration: int | None = None) -> None:
-        starts = chunk.track == VIDEO and chunk.packet.is_keyframe
-        if not self._file or (starts and self._cuts and chunk.time >= self._cuts[0].time - 1e-3):
+    def _write_frame(self, end: float) -> None:
+        packet = self._video.popleft()
+        if self._file and packet.moment and self.period_of(packet.moment.time) > self._period:
+            # In an open GOP, frames after the keyframe are shown before it and need what came before them.
+            leading = list(takewhile(lambda other: other.pts < packet.pts, self._video))
+            for this, following in zip([packet, *leading], self._video, strict=False) if leading else ():
+                self._file.write(this, following.dts - this.dts)
+            self._reached = packet.time
             self.close()
-            self._file = self._open(self._cuts.popleft())
-        self._file.write(chunk, duration)
+        if not self._file:
+            self._open(packet)
+        assert self._file
+        ticks = self._video[0].dts - packet.dts if self._video else round(end * packet.rate) - packet.pts
+        self._file.write(packet, min(max(ticks, 1), 2 * MOST_TICKS - 1))
+        self._reached = max(self._reached, packet.time)
 
-    def _open(self, start: Moment) -> Mp4File:
-        if isinstance(self._target, Segments):
-            with writing(f"in {self._target.folder}"):
-                (path, file), comment = self._target.create(start, self._overwrite), self._target.marker
-        else:
-            with writing(self._target):
-                path, file, comment = self._target, create(self._target, self._overwrite), ""
-        self._opened(start, path)
-        return Mp4File(path, file, self._templates, start.time, self._endless, comment)
+    def _open(self, keyframe: Packet) -> None:
+        start, self._start = self._start or keyframe.moment, None
+        assert start
+        self._period, self._reached = self.period_of(start.time), start.time
+        file, comment = self._files.create(start)
+        self._file = Mp4File(file, self._files.write, self._streams, start.time, self._endless, comment)
+        self._opened(start, self._file.path)

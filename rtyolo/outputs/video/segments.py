@@ -1,74 +1,132 @@
-"""A source's rolling recordings: their names, and which to delete."""
+"""The files that one source's recording, or its clips, go in."""
 
+from __future__ import annotations
+
+import math
 import os
 import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from io import FileIO
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
-from rtyolo.outputs.files import create
+from rtyolo.outputs.files import create, write_all, writing
+from rtyolo.outputs.video.keep import Archive
+from rtyolo.outputs.video.marks import Marks, is_stub, number_in, numbered
 from rtyolo.results import Moment
+from rtyolo.settings.outputs import Keep
+
+T = TypeVar("T")
 
 
+@dataclass(eq=False)
 class Segments:
-    """NAME_20270101T100000Z.mp4 for a camera, and NAME_00h10m00s.mp4, by position, for a file."""
+    """NAME_20270101T100000Z.mp4 for a camera, and NAME_00h10m00s.mp4, by position, for a video."""
 
-    def __init__(self, folder: Path, stem: str, source: str, seconds: float, keep: int | None) -> None:
-        self.folder, self.seconds = folder, seconds
-        self._stem, self._keep = stem, keep
-        self.marker = f"rtyolo segment of <{source.encode(errors='replace').decode()}>"
-        """In each file's metadata: a name alone doesn't show that the file is ours to delete."""
-        self._pattern = re.compile(re.escape(stem) + r"_(\d{8}T\d{6}Z|\d+h\d\dm\d\ds)(?:-(\d+))?\.mp4")
-        self._sizes: dict[str, int | None] = {}
-        self._latest = "", 0
+    source: str
+    folder: Path
+    stem: str
+    marks: Marks
+    seconds: float = math.inf
+    first: str | None = None
+    """The name of a recording that is not divided. The others are for when it can't go on."""
+    overwrite: bool = False
+    redo: bool = False
+    """A video that is read again, by --resume or by another worker, replaces what it had written."""
+    keep: Keep | None = None
+    inputs: frozenset[str] = frozenset()
+    """Stems of the files in the folder that the run reads."""
+    with_snapshots: bool = False
 
-    def existing(self) -> list[Path]:
-        """Files with this source's kind of name, oldest first."""
-        found = filter(
-            None, map(self._pattern.fullmatch, os.listdir(self.folder) if self.folder.is_dir() else [])
-        )
+    _live: bool = field(default=True, init=False)
+    _archive: Archive | None = field(default=None, init=False)
+    _open: Path | None = field(default=None, init=False)
+    _number: int = field(default=0, init=False)
+    _latest: tuple[str, int] = field(default=("", 0), init=False)
+
+    @property
+    def mark(self) -> str:
+        return self.marks.camera if self._live else self.marks.video
+
+    def existing(self, live: bool) -> list[Path]:
+        """Files with this source's kind of name, in the order of the times in their names."""
+        stem = re.escape(self.stem)
+        if live and " from <" in self.marks.camera:  # One host's cameras are numbered as they were listed.
+            stem = re.escape(re.sub(r"-\d+$", "", self.stem)) + r"(?:-\d+)?"
+        when = r"\d{8}T\d{6}Z" if live else r"\d+h\d\dm\d\ds"
+        pattern = re.compile(rf"{stem}_({when})(?:-(\d+))?\.mp4")
+        found = filter(None, map(pattern.fullmatch, os.listdir(self.folder) if self.folder.is_dir() else []))
         ordered = sorted(found, key=lambda match: (len(match[1]), match[1], int(match[2] or 0)))
         return [self.folder / match[0] for match in ordered]
 
-    def by_position(self) -> list[Path]:
-        """Those that recording a file again could replace."""
-        return [path for path in self.existing() if re.search(r"s(-\d+)?$", path.stem)]
+    def look(self, live: bool, changed: Path | None = None) -> None:
+        """Find what `keep` applies to. The first look reads from every file, so it comes before any frame."""
+        self._live = live
+        if self.keep:
+            if not self._archive or self._archive.mark != self.mark:
+                self._archive = Archive(self.source, self.keep, self.mark, self.with_snapshots)
+            with writing(f"in {self.folder}"):
+                paths = self.existing(live)
+            self._archive.update((p for p in paths if p != self._open and p.stem not in self.inputs), changed)
 
-    def create(self, start: Moment, overwrite: bool) -> tuple[Path, FileIO]:
+    def prune(self, live: bool, changed: Path | None = None) -> None:
+        self.look(live, changed)
+        if self._archive:
+            with writing(f"in {self.folder}"):
+                self._archive.prune()
+                self.with_room(0, lambda: None)
+
+    def create(self, start: Moment) -> tuple[FileIO, str]:
+        """The next file, and the comment that marks it."""
+        highest = max(self._number, self._archive.highest if self._archive else 0)
+        # Without `keep` nothing is looked at, and the clock is the best guess at what came before.
+        self._number = max(highest + 1, round(time.time() * 1000) if self._live else 0)
+        first, self.first = self.first and self.folder / self.first, None
+        if first and not (os.path.lexists(first) and not self._replaces(first)):
+            self._open = path = first
+        else:
+            self._open = path = self._name(start)
+        overwrite = os.path.lexists(path)
+        self.overwrite = self.overwrite and not first
+        self.look(self._live)
+        with writing(path):
+            return self.with_room(0, lambda: create(path, overwrite)), numbered(self.mark, self._number)
+
+    def write(self, file: FileIO, position: int, data: bytes) -> None:
+        def write() -> None:
+            file.seek(position)
+            write_all(file, data)
+
+        self.with_room(len(data), write)
+
+    def with_room(self, size: int, write: Callable[[], T]) -> T:
+        return self._archive.with_room(self.folder, size, write) if self._archive else write()
+
+    def finished(self) -> None:
+        path, self._open = self._open, None
+        self.prune(self._live, path)
+
+    def is_own_video(self, path: Path) -> bool:
+        return is_stub(path) or number_in(path, self.marks.video) is not None
+
+    def _replaces(self, path: Path) -> bool:
+        return path.stem not in self.inputs and (self.overwrite or (self.redo and self.is_own_video(path)))
+
+    def _name(self, start: Moment) -> Path:
         if start.utc is None:
             minutes, seconds = divmod(int(start.time + 1e-3), 60)
             when = f"{minutes // 60:02}h{minutes % 60:02}m{seconds:02}s"
         else:
             when = datetime.fromtimestamp(start.utc, UTC).strftime("%Y%m%dT%H%M%SZ")
         for number in count(self._latest[1] + 1 if self._latest[0] == when else 1):
-            path = self.folder / f"{self._stem}_{when}{f'-{number}' if number > 1 else ''}.mp4"
+            path = self.folder / f"{self.stem}_{when}{f'-{number}' if number > 1 else ''}.mp4"
+            taken = [path, path.with_suffix(".jpg")] if self.with_snapshots else [path]
             # A camera's past is never replaced, whatever its clock says.
-            if (overwrite and start.utc is None) or not os.path.lexists(path):
+            if not any(map(os.path.lexists, taken)) or (start.utc is None and self._replaces(path)):
                 break
         self._latest = when, number
-        return path, create(path, overwrite)
-
-    def finished(self, newest: Path) -> None:
-        """Delete the oldest of our segments until the rest fit."""
-        if self._keep is None:
-            return
-        # What this run wrote is newer than what it found, whatever their names say.
-        present = {path.name: path for path in self.existing() if path != newest}
-        found = {name: self._size_if_ours(path) for name, path in present.items() if name not in self._sizes}
-        known = {name: size for name, size in self._sizes.items() if name in present}
-        self._sizes = {**found, **known, newest.name: self._size_if_ours(newest)}
-        excess = sum(size or 0 for size in self._sizes.values()) - self._keep
-        for name, size in self._sizes.items():
-            if excess > 0 and size and name != newest.name and self._size_if_ours(self.folder / name):
-                (self.folder / name).unlink(missing_ok=True)
-                excess -= size
-
-    def _size_if_ours(self, path: Path) -> int | None:
-        try:
-            if path.is_symlink() or not path.is_file():
-                return None
-            with path.open("rb") as file:
-                return os.fstat(file.fileno()).st_size if self.marker.encode() in file.read(4096) else None
-        except OSError:
-            return None
+        return path

@@ -1,0 +1,205 @@
+"""Recordings of the seconds around events, each with a snapshot."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rtyolo.outputs.draw.annotate import Scene
+from rtyolo.outputs.files import replace_whole, writing
+from rtyolo.outputs.stills import encode
+from rtyolo.outputs.video.packets import AUDIO, VIDEO, Packet, Streams
+from rtyolo.outputs.video.recorder import Recorder
+from rtyolo.outputs.video.segments import Segments
+from rtyolo.results import Moment, Result
+
+_LATE_SECONDS = 3.0
+"""A camera's results may come this long after their packets, and still get all of their lead-in."""
+_RING_BYTES = 128 << 20
+_MOST_SPANS = 256
+
+
+@dataclass
+class Span:
+    """The time around events that overlap."""
+
+    start: float
+    until: float
+    best: Scene
+    merit: float
+    labels: set[str] = field(default_factory=set)
+    cut: bool = False
+    """A part of it was just closed, so the next event starts `best` and `labels` afresh."""
+
+
+class Spans:
+    """Which times are worth keeping. The steps' thread adds to them, and the renderer's takes them."""
+
+    def __init__(self, before: float, after: float) -> None:
+        self.before, self._after = before, max(after, 0.1)
+        self.waiting: deque[Span] = deque()
+        self.lock = threading.Lock()
+
+    def see(self, result: Result) -> None:
+        if not (labels := _reasons(result)):
+            return
+        found, start, until = result.detections, result.time - self.before, result.time + self._after
+        # Many objects, sure and near, make the best snapshot.
+        merit = float(found.scores @ np.sqrt(np.prod(found.boxes[:, 2:] - found.boxes[:, :2], axis=1)))
+        with self.lock:
+            spans = self.waiting
+            if not spans or (start > spans[-1].until and len(spans) < _MOST_SPANS):
+                spans.append(Span(start, until, Scene(result.picture, result), merit))
+            span = spans[-1]
+            if span.cut or merit > span.merit:
+                span.best, span.merit = Scene(result.picture, result), merit
+            span.labels, span.until, span.cut = labels if span.cut else span.labels | labels, until, False
+
+
+def _reasons(result: Result) -> set[str]:
+    """The labels of what makes this frame an event."""
+    if result.tally and (result.tally.lines or result.tally.zones):
+        crossed = {event.details["label"] for event in result.events if event.event == "crossing"}
+        inside = {label for zone in result.tally.zones.values() for label, n in zone.counts.items() if n}
+        return crossed | inside
+    return {detection.label for detection in result.detections if detection.track_id}
+
+
+class _Ring:
+    """The latest packets, from a keyframe on."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._groups: deque[list[Packet]] = deque()
+        self._bytes = 0
+
+    def add(self, packet: Packet) -> None:
+        groups = self._groups
+        if packet.moment:
+            groups.append([])
+        if groups:
+            groups[-1].append(packet)
+            self._bytes += len(packet.data)
+        oldest = packet.decode_time - self._seconds if packet.track == VIDEO else -math.inf
+        while self._bytes > _RING_BYTES or (len(groups) > 1 and groups[1][0].time <= oldest):
+            self._bytes -= sum(len(old.data) for old in groups.popleft())
+
+    def since(self, time: float) -> tuple[Moment, list[Packet]] | None:
+        """The earliest that a clip for `time` can start, and the packets that it needs."""
+        if not self._groups:
+            return None
+        keys = [group[0] for group in self._groups]
+        key = next((key for key in reversed(keys) if key.time <= time), keys[0])
+        assert key.moment
+        packets = [packet for group in self._groups for packet in group]
+        shown = [p.time for p in packets if p.track == VIDEO and key.time <= p.time <= time] or [key.time]
+        at, time = key.moment, max(*shown, key.moment.time)
+        start = Moment(at.source, at.frame + len(shown) - 1, time, at.utc and at.utc + time - at.time)
+        return start, [p for p in packets if (p.time >= time if p.track == AUDIO else p.dts >= key.dts)]
+
+
+class Clips:
+    """A packet sink. A clip stays open `before` seconds past its end, in case the next one overlaps it."""
+
+    def __init__(self, files: Segments, spans: Spans, announce: Callable[..., None]) -> None:
+        self._files, self._spans, self._announce = files, spans, announce
+        self._recorder = Recorder(files, False, self._opened, self._closed)
+        self._start: Moment | None = None
+        self._streams = Streams((), 1)
+        self._ring = _Ring(0)
+        self._span: Span | None = None
+        self._held: list[Packet] = []
+        """Past the open clip's end."""
+        self._until = self._time = 0.0
+        self._saved: tuple[Path, Scene] | None = None
+
+    def begin(self, streams: Streams) -> None:
+        self._streams, self._ring = streams, _Ring(self._spans.before + _LATE_SECONDS)
+
+    def write(self, packets: Sequence[Packet]) -> None:
+        for packet in packets:
+            self._ring.add(packet)
+            if packet.track == VIDEO:
+                self._time = packet.decode_time
+            if self._span:
+                self._pass_on([packet])
+            self._advance(self._time)
+
+    def end(self, time: float, trim: bool) -> None:
+        self._advance(time)
+        while span := self._span:
+            self._finish(time)
+            if span.until <= time:
+                self._advance(time)
+        self.begin(self._streams)
+
+    def close(self) -> None:
+        self._recorder.close()
+        self._span = self._saved = None
+
+    def cuts_between(self, earlier: float, time: float) -> bool:
+        """Whether a keyframe at this time would start the next part of a long clip."""
+        return bool(self._span) and self._recorder.period_of(time) > self._recorder.period_of(earlier)
+
+    def _advance(self, time: float) -> None:
+        if self._span and time > self._span.until + self._spans.before:
+            self._finish(time)
+        waiting = self._spans.waiting
+        while not self._span and waiting and waiting[0].start < time:
+            if not (found := self._ring.since(waiting[0].start)):
+                return
+            with self._spans.lock:
+                if found[0].time >= waiting[0].until:  # Its frames were dropped, or never came.
+                    waiting.popleft()
+                    continue
+            self._span = waiting[0]
+            self._recorder.begin(self._streams, found[0])
+            self._pass_on(found[1])
+
+    def _pass_on(self, packets: list[Packet]) -> None:
+        assert self._span
+        if (until := self._span.until) != self._until:
+            packets, self._held, self._until = self._held + packets, [], until
+        self._held += [packet for packet in packets if packet.decode_time >= until]
+        self._recorder.write([packet for packet in packets if packet.decode_time < until])
+
+    def _finish(self, time: float) -> None:
+        assert self._span
+        self._pass_on([])
+        end = min(self._until, time)
+        self._recorder.end(end, True)
+        with self._spans.lock:
+            if self._span.until > end:  # It goes on in another file.
+                self._span.start = end
+            else:
+                self._spans.waiting.popleft()
+        self._span, self._saved, self._held = None, None, []
+
+    def _snapshot(self, clip: Path) -> Path:
+        """Written when the clip opens, to survive a kill, and again if a better moment came."""
+        assert self._span
+        path, scene = clip.with_suffix(".jpg"), self._span.best
+        if self._saved != (path, scene):
+            data, self._saved = encode(scene.picture, path), (path, scene)
+            with writing(path):
+                self._files.with_room(len(data), lambda: replace_whole(path, data))
+        return path
+
+    def _opened(self, start: Moment, path: Path) -> None:
+        self._start = start
+        self._snapshot(path)
+
+    def _closed(self, path: Path, seconds: float) -> None:
+        assert self._span
+        snapshot = str(self._snapshot(path))
+        with self._spans.lock:
+            labels, self._span.cut = sorted(self._span.labels), True
+        self._announce(
+            self._start, path=str(path), snapshot=snapshot, seconds=round(seconds, 3), labels=labels
+        )

@@ -1,0 +1,97 @@
+"""Clips around events."""
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import rtyolo
+from harness.toy import GREEN, RED, frames_of, scene, seconds_of
+from rtyolo.outputs.video import clips, encoder
+from rtyolo.outputs.video.packets import VIDEO, Packet
+from rtyolo.results import Moment
+from tests.outputs.cameras import names
+from tests.outputs.test_recordings import beeps, with_beeps
+
+VISITS = [(3, 4), (5.5, 6.5), (13, 14)]
+
+
+@pytest.fixture(scope="module")
+def gate(tmp_path_factory):
+    """16 s at 10 FPS, with B-frames. The block crosses the middle on each visit, and is striped."""
+    folder = tmp_path_factory.mktemp("gate")
+    with av.open(folder / "v.mp4", "w") as container:
+        stream = container.add_stream("libx264", 10, {"g": "20", "crf": "12", "sc_threshold": "0"})
+        stream.codec_context.width, stream.codec_context.height = 160, 120
+        for frame in range(160):
+            since = next((frame - round(10 * a) for a, b in VISITS if 10 * a <= frame < 10 * b), None)
+            pixels = np.full((120, 160, 3), GREEN, np.uint8) if since is None else scene(160, 120, 8 * since)
+            pixels[::4, :, :2] = np.where(pixels[::4, :, 2:] == RED[2], 0, pixels[::4, :, :2])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "bgr24")))
+        container.mux(stream.encode())
+    return with_beeps(folder / "v.mp4", folder / "gate.mp4", "-ar", 8000)
+
+
+def run(gate, toy, folder, **options):
+    events = []
+    rtyolo.run(gate, model=toy, clips=folder, on_event=events.append, **{"before": 1, "after": 1, **options})
+    return [event for event in events if event.event == "clip"]
+
+
+@pytest.mark.parametrize("draw", [None, "none"], ids=["encoded", "copied"])
+def test_events_that_overlap_share_a_clip(draw, gate, toy, tmp_path, monkeypatch):
+    if draw:
+        monkeypatch.delattr(encoder.VideoEncoder, "encode")
+    found = run(gate, toy, tmp_path, draw=draw)
+    spans = [(event.time, event.time + event.details["seconds"]) for event in found]
+    assert spans == [pytest.approx((2.1, 7.4), abs=0.11), pytest.approx((12.1, 14.9), abs=0.11)]
+    assert len(names(tmp_path)) == 4
+    for event, (start, end) in zip(found, spans, strict=True):
+        path = event.details["path"]
+        assert (event.details["labels"], event.frame) == (["block"], round(10 * start))
+        assert seconds_of(path) == pytest.approx(end - start, abs=0.35)
+        seen = [start + time for time, pixels in frames_of(path) if (pixels[..., 2] > 150).sum() > 1000]
+        visits = [n / 10 for a, b in VISITS if start < a < end for n in range(round(10 * a), round(10 * b))]
+        assert seen == pytest.approx(visits, abs=0.01)
+        assert start + beeps(path)[0] == pytest.approx(int(start) + 0.5, abs=0.03)
+        assert (np.asarray(Image.open(event.details["snapshot"]))[..., 0] > 150).sum() > 1000
+
+
+def test_with_a_line_only_crossings_count(gate, toy, tmp_path):
+    assert not run(gate, toy, tmp_path, lines="aside=0,5%,100%,5%", duration=8)
+    found = run(gate, toy, tmp_path, lines="mid=50%,0,50%,100%", before=0.5, after=0.5, duration=8)
+    assert [event.details["seconds"] for event in found] == pytest.approx([1, 1], abs=0.11)
+
+
+def test_a_long_clip_is_cut_and_obeys_keep(gate, toy, tmp_path):
+    found = run(gate, toy, tmp_path, after=9, segment=4, keep="1B")
+    ends = [event.time + event.details["seconds"] for event in found]
+    assert len(found) == 4
+    assert [event.time for event in found[1:]] + [16] == pytest.approx(ends, abs=0.01)
+    assert names(tmp_path) == ["gate_00h00m14s.jpg", "gate_00h00m14s.mp4"]
+
+
+def test_the_snapshot_and_the_clip_are_blurred(gate, toy, tmp_path):
+    def stripes(bgr):
+        return np.abs(np.diff(bgr[40:80].astype(int).sum(axis=2), axis=0)).mean(axis=0).max()
+
+    found = {}
+    for blur in None, "block":
+        [event] = run(gate, toy, tmp_path / str(blur), blur=blur, draw="none", duration=5)
+        pictures = [np.asarray(Image.open(event.details["snapshot"]))]
+        found[blur] = [stripes(one) for one in pictures + [p for _, p in frames_of(event.details["path"])]]
+    assert found[None][0] > 20
+    assert max(found["block"]) < 10
+
+
+def test_the_lead_in_is_bounded(monkeypatch):
+    monkeypatch.setattr(clips, "_RING_BYTES", 5000)
+    ring = clips._Ring(60)
+    for n in range(100):
+        ring.add(
+            Packet(
+                VIDEO, bytes(100), not n % 20, n, n, 10, 0, None if n % 20 else Moment("a", n, n / 10, None)
+            )
+        )
+    start, packets = ring.since(0)
+    assert (start.frame, len(packets)) == (60, 40)

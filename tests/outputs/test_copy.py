@@ -1,0 +1,86 @@
+"""With nothing drawn, recordings and restreams hold the source's own video."""
+
+import av
+import numpy as np
+import pytest
+
+import rtyolo
+from harness.support import wait_for
+from harness.toy import ffmpeg, frames_of, seconds_of, write_clip
+from tests.outputs.test_recordings import beeps, with_beeps
+
+CODECS = {
+    "h264.mp4": ("-c:v", "libx264", "-g", 10, "-bf", 2),
+    "h264.ts": ("-c:v", "libx264", "-g", 10, "-bf", 2),
+    "open h265.mkv": ("-c:v", "libx265", "-x265-params", "keyint=10:bframes=3:b-adapt=0:log-level=none"),
+}
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """Three seconds at 10 FPS, each frame unlike the others."""
+    folder = tmp_path_factory.mktemp("copied")
+    plain = with_beeps(
+        write_clip(folder / "v.mp4", 30, 10, (160, 120), speed=3), folder / "a.mp4", "-ar", 8000
+    )
+    for name, options in CODECS.items():
+        ffmpeg("-i", plain, *options, "-threads", 1, "-c:a", "copy", folder / name)
+    return folder
+
+
+def pixels(*paths):
+    return [frame.tobytes() for path in paths for _, frame in frames_of(path)]
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_a_copy_has_the_same_pixels_times_and_sound(name, sources, toy, tmp_path):
+    rtyolo.run(sources / name, model=toy, draw="none", record=tmp_path / "out.mp4")
+    assert pixels(tmp_path / "out.mp4") == pixels(sources / name)
+    assert [time for time, _ in frames_of(tmp_path / "out.mp4")] == pytest.approx(
+        np.arange(30) / 10, abs=1e-3
+    )
+    assert beeps(tmp_path / "out.mp4") == pytest.approx([0.5, 1.5, 2.5], abs=0.02)
+    assert seconds_of(tmp_path / "out.mp4") == pytest.approx(3, abs=0.15)
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_copied_segments_lose_no_frame(name, sources, toy, tmp_path):
+    rtyolo.run(sources / name, model=toy, draw="none", record=tmp_path, segment=1)
+    paths = sorted(tmp_path.iterdir())
+    found = pixels(*paths)
+    assert len(paths) == 3
+    assert (list(dict.fromkeys(found)) if "open" in name else found) == pixels(sources / name)
+
+
+def test_a_turned_video_stays_turned(sources, toy, tmp_path):
+    with av.open(sources / "h264.mp4") as plain, av.open(tmp_path / "in.mp4", "w") as turned:
+        stream = turned.add_stream_from_template(plain.streams.video[0], True)
+        stream.set_display_rotation(90)
+        for packet in filter(lambda packet: packet.size, plain.demux(video=0)):
+            packet.stream = stream
+            turned.mux(packet)
+    rtyolo.run(tmp_path / "in.mp4", model=toy, draw="none", record=tmp_path / "out.mp4")
+    with av.open(tmp_path / "out.mp4") as recording:
+        assert next(recording.decode(video=0)).rotation == 90
+
+
+def test_a_camera_is_copied_through_an_outage_and_restreamed(sources, toy, mediamtx, tmp_path):
+    own, camera = set(pixels(sources / "h264.mp4")), mediamtx.camera(sources / "h264.mp4")
+    options = {"record": tmp_path / "out.mp4", "publish": mediamtx.url("out"), "timeout": 1}
+    with rtyolo.Stream([mediamtx.url()], {"model": toy, "draw": "none", **options}, iterable=False) as run:
+        wait_for(lambda: mediamtx.publications("out"))
+        with av.open(
+            mediamtx.url("out"), options={"rtsp_transport": "tcp", "probesize": "32"}, timeout=20
+        ) as out:
+            keyframe = next(frame for frame in out.decode(video=0) if frame.key_frame)
+            assert keyframe.to_ndarray(format="bgr24").tobytes() in own
+        camera.kill()
+        wait_for(lambda: run.status()[0].state == "reconnecting")
+        before = run.status()[0].frames
+        mediamtx.camera(sources / "h264.mp4")
+        wait_for(lambda: run.status()[0].frames > before + 5)
+    [status], [recording] = run.status(), tmp_path.iterdir()
+    frames = frames_of(recording)
+    assert {frame.tobytes() for _, frame in frames} <= own
+    assert status.frames <= len(frames) <= status.frames + 6  # And those that were in the decoder.
+    assert frames[-1][0] == pytest.approx(status.time, abs=0.5)
