@@ -10,10 +10,10 @@ SIDE = 2240
 """Three photographs of 640 pixels, and half of one to shift them by."""
 
 
-def write_walls(labels: Path, photographs: Path, folder: Path, count: int | None = None) -> Path:
-    """Writes the walls, and COCO labels for them and for the same photographs one by one, as `alone.json`."""
+def write_walls(labels: Path, photographs: Path, folder: Path) -> Path:
+    """Gives the walls' COCO labels. Beside them, `alone.json` has the same photographs one by one."""
     coco, random = json.loads(labels.read_text()), np.random.default_rng(0)
-    images = coco["images"][: 9 * (count or len(coco["images"]) // 9)]
+    images = coco["images"][: len(coco["images"]) // 9 * 9]
     folder.mkdir(parents=True, exist_ok=True)
     walls, places = [], {}
     for number, first in enumerate(range(0, len(images), 9), 1):
@@ -26,8 +26,8 @@ def write_walls(labels: Path, photographs: Path, folder: Path, count: int | None
                 places[image["id"]] = number, x, y
                 x += image["width"]
             y += max(image["height"] for image in row)
-        walls.append({"id": number, "file_name": f"{number}.png", "width": SIDE, "height": SIDE})
-        cv2.imwrite(str(folder / f"{number}.png"), wall, [cv2.IMWRITE_PNG_COMPRESSION, 1])
+        walls.append({"id": number, "file_name": f"{number}.jpg", "width": SIDE, "height": SIDE})
+        cv2.imwrite(str(folder / f"{number}.jpg"), wall, [cv2.IMWRITE_JPEG_QUALITY, 98])
 
     def moved(label: dict) -> dict:
         (number, x, y), (left, top, *size) = places[label["image_id"]], label["bbox"]
