@@ -3,26 +3,12 @@
 #include <cuda_fp16.h>
 
 #include "job.cuh"
+#include "outputs.cuh"
 
 enum Layout { DARKNET, YOLOV5, YOLOV8, YOLOX, FINAL };  // in the order of description.Layout
 
 constexpr float MAX_COORDINATE = 1e9f;
 constexpr int CLASSES_AT_ONCE = 16;
-
-// A run of boxes that decode alike, such as one anchor of one head. rtyolo/detect/gpu/sections.py packs it.
-struct Section {
-    const void* values;
-    long long picture_step;    // steps are in values, not bytes
-    int box_step, field_step;
-    int is_half;
-    int first_box, boxes;      // first_box counts the boxes of the sections before
-    int columns;
-    float stride, anchor_width, anchor_height, scale_x_y;
-    int new_coords;
-    int unused;
-};
-
-static_assert(sizeof(Section) == 64, "sections.py packs 64 bytes");
 
 // One box's numbers, by field.
 template <typename Value>
@@ -35,8 +21,9 @@ struct Fields {
 __device__ inline float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
 // x1, y1, x2, y2 in network pixels, from a box's first four fields.
-__device__ inline float4 corners(int layout, const Section& section, int cell, float x, float y, float w, float h) {
-    if (layout == FINAL) return make_float4(x, y, w, h);
+__device__ inline float4 corners(int layout, bool rotated, const Section& section, int cell, float x, float y, float w,
+                                 float h) {
+    if (layout == FINAL && !rotated) return make_float4(x, y, w, h);
     float column = cell % section.columns, row = cell / section.columns;
     if (layout == DARKNET) {
         float s = section.scale_x_y;
@@ -73,7 +60,7 @@ struct Candidates {
 
 template <typename Value>
 __device__ inline void decode_box(const Section& section, int cell, int layout, int classes, int multi_label,
-                                  float4& box_out, const Candidates& candidates) {
+                                  int angle_field, float4& box_out, const Candidates& candidates) {
     long long start = blockIdx.z * section.picture_step + (long long)cell * section.box_step;
     Fields<Value> fields = {(const Value*)section.values + start, section.field_step};
     bool raw = layout == DARKNET && !section.new_coords;
@@ -84,8 +71,8 @@ __device__ inline void decode_box(const Section& section, int cell, int layout, 
         objectness = raw ? sigmoid(fields[4]) : fields[4];
         if (!(objectness > conf)) return;
     }
-    float4 box = corners(layout, section, cell, fields[0], fields[1], fields[2], fields[3]);
-    if (!is_sane(box)) return;
+    float4 box = corners(layout, angle_field, section, cell, fields[0], fields[1], fields[2], fields[3]);
+    if (!is_sane(box) || (angle_field && !isfinite(fields[angle_field]))) return;
     box_out = box;
 
     if (layout == FINAL) {
@@ -114,8 +101,9 @@ __device__ inline void decode_box(const Section& section, int cell, int layout, 
     if (best_class >= 0) candidates.add(best_class, best);
 }
 
+// `angle_field` is 0 unless the boxes are rotated.
 extern "C" __global__ void decode(Job* jobs, const Section* __restrict__ sections, int layout, int classes,
-                                  int multi_label, float4* __restrict__ boxes, unsigned boxes_each,
+                                  int multi_label, int angle_field, float4* __restrict__ boxes, unsigned boxes_each,
                                   Key* __restrict__ keys, unsigned keys_each) {
     const Section& section = sections[blockIdx.y];
     int cell = blockIdx.x * blockDim.x + threadIdx.x;
@@ -123,6 +111,6 @@ extern "C" __global__ void decode(Job* jobs, const Section* __restrict__ section
     unsigned box = section.first_box + cell;
     float4& box_out = boxes[(size_t)blockIdx.z * boxes_each + box];
     Candidates candidates = {jobs[blockIdx.z], keys + (size_t)blockIdx.z * keys_each, box * classes};
-    if (section.is_half) decode_box<__half>(section, cell, layout, classes, multi_label, box_out, candidates);
-    else decode_box<float>(section, cell, layout, classes, multi_label, box_out, candidates);
+    if (section.is_half) decode_box<__half>(section, cell, layout, classes, multi_label, angle_field, box_out, candidates);
+    else decode_box<float>(section, cell, layout, classes, multi_label, angle_field, box_out, candidates);
 }

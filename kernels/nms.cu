@@ -1,10 +1,12 @@
 // Exact greedy NMS within each class, then box correction. One block of CHUNK threads takes one picture.
 // It works through the candidates best first, a chunk at a time, until it has max_det survivors.
 // rtyolo/detect/cpu/nms.py is the same in NumPy.
+#include <cuda_fp16.h>
+
 #include "job.cuh"
+#include "outputs.cuh"
 
 constexpr int CHUNK = 512, WORDS = CHUNK / 32;
-constexpr int MAX_DETECTIONS = 3000;
 constexpr float TINY = 1.17549435e-38f;
 
 // Lies in pinned host memory, so only the boxes found cross the bus. rtyolo/detect/gpu/stages.py reads it.
@@ -15,13 +17,7 @@ struct Result {
     int count;
 };
 
-// The survivors so far, still in network pixels.
-struct Kept {
-    float4 boxes[MAX_DETECTIONS];
-    int class_ids[MAX_DETECTIONS];
-};
-
-static_assert(sizeof(Result) == 72016 && sizeof(Kept) == 60000, "stages.py allocates these sizes");
+static_assert(sizeof(Result) == 72016, "stages.py allocates this size");
 
 struct Shared {
     float4 boxes[CHUNK];
@@ -149,9 +145,11 @@ __device__ inline float4 to_picture(float4 box, const Job& job) {
                        fminf(fmaxf((box.w - job.top) / job.scale_y, 0.0f), job.picture_height));
 }
 
+// `struck` is null, or has rotated.cu's verdict on each box, and then nothing is suppressed here.
 extern "C" __global__ void __launch_bounds__(CHUNK)
     nms(const Job* __restrict__ jobs, int classes, const float4* __restrict__ boxes, unsigned boxes_each,
-        const Key* __restrict__ keys, unsigned keys_each, Kept* all_kept, Result* results) {
+        const Key* __restrict__ keys, unsigned keys_each, const unsigned char* __restrict__ struck, Kept* all_kept,
+        Result* results) {
     __shared__ Shared s;
     const Job& job = jobs[blockIdx.x];
     Kept& kept = all_kept[blockIdx.x];
@@ -161,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(CHUNK)
 
     int me = threadIdx.x, found = 0, limit = min(job.max_det, MAX_DETECTIONS);
     unsigned total = job.candidates, remaining = total;
-    float threshold = job.iou;
+    float threshold = struck ? 2.0f : job.iou;
     Key ceiling = ~0ull;
     while (remaining > 0 && found < limit) {
         Key floor = remaining > CHUNK ? find_floor(s, keys, total, ceiling) : 0;
@@ -170,6 +168,8 @@ extern "C" __global__ void __launch_bounds__(CHUNK)
         compare_pairs(s, count, threshold);
 
         bool eligible = me < count;
+        unsigned box_id = eligible ? key_index(s.keys[me]) / classes : 0;
+        if (eligible && struck) eligible = !struck[(size_t)blockIdx.x * boxes_each + box_id];
         for (int i = 0; i < found && eligible; i++) {
             eligible = !(kept.class_ids[i] == s.class_ids[me] && clash(kept.boxes[i], s.boxes[me], threshold));
         }
@@ -177,6 +177,7 @@ extern "C" __global__ void __launch_bounds__(CHUNK)
         int place = found + survivors_before(s, me);
         if (alive && place < limit) {
             kept.boxes[place] = s.boxes[me];
+            kept.box_ids[place] = box_id;
             kept.class_ids[place] = result.class_ids[place] = s.class_ids[me];
             result.boxes[place] = to_picture(s.boxes[me], job);
             result.scores[place] = key_score(s.keys[me]);
@@ -185,5 +186,5 @@ extern "C" __global__ void __launch_bounds__(CHUNK)
         remaining -= count;
         ceiling = floor;
     }
-    if (me == 0) result.count = min(found, limit);
+    if (me == 0) result.count = kept.count = min(found, limit);
 }

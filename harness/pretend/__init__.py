@@ -37,8 +37,9 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False, ca
     from rtyolo.cuda import device as ours
     from rtyolo.cuda import probe
     from rtyolo.detect.gpu.lane import GpuLane
+    from rtyolo.outputs.draw.gpu import GpuPainter
 
-    machine, lanes, make_lane = Machine(gpus, fail_after), weakref.WeakSet(), GpuLane.__init__
+    machine, holders = Machine(gpus, fail_after), weakref.WeakSet()
     machine.capability = tuple(capability)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probe, "nvidia_gpu_present", lambda: True)
@@ -50,16 +51,22 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False, ca
             tensorrt.install(patch)
         if decoder:
             nvdec.install(patch)
-        patch.setattr(GpuLane, "__init__", lambda lane, *given: lanes.add(lane) or make_lane(lane, *given))
+        for kind in (GpuLane, GpuPainter):
+            patch.setattr(kind, "__init__", _noting(kind.__init__, holders))
         ours.kernel.cache_clear()
         ours.get_gpu.cache_clear()
         try:
             yield machine
         finally:
-            for lane in lanes:  # One that is collected later would call on the next machine.
-                lane.__del__()
-                vars(lane).clear()
+            for holder in holders:  # One that is collected later would call on the next machine.
+                holder.__del__()
+                vars(holder).clear()
+                holder._give_back = lambda buffer: None  # A painted picture may outlive its painter here.
             ours.kernel.cache_clear()
+
+
+def _noting(make, made):
+    return lambda instance, *given, **named: made.add(instance) or make(instance, *given, **named)
 
 
 def pretend_environment(gpus=1, fail_after=None, decoder=False, capability=(8, 9)):

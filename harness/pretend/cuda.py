@@ -149,7 +149,7 @@ class RawKernel:
         stream.put(partial(self._run, grid, block, args, stream.device))
 
     def _run(self, grid, block, args, device):
-        owners = {machine.owner(int(value)) for value in args if isinstance(value, np.uint64)}
+        owners = {machine.owner(int(value)) for value in args if isinstance(value, np.uint64) and value}
         assert owners <= {device, HOST}, "a pointer to memory that was freed, or is another GPU's"
         self._kernel.run(grid, block, args, next(machine.orders))
 

@@ -7,6 +7,8 @@
 
 #define __global__
 #define __device__
+#define __cosf cosf
+#define __sinf sinf
 #define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("shared_memory")))
 

@@ -1,18 +1,15 @@
 """Pixels that are already on a GPU, as pictures, without a trip through the host."""
 
 import sys
-from functools import cache
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import driver, runtime
 
-from rtyolo.cuda.device import FAILURES, Gpu
+from rtyolo.cuda.device import FAILURES, get_gpu
 from rtyolo.errors import DeviceError, UsageError, first_line
-from rtyolo.picture import Picture, Pixels, check_size
-
-_gpu = cache(Gpu)  # Reading a device's properties can take a millisecond.
+from rtyolo.picture import Picture, check_size
 
 
 def device_pictures(array: Any, copy: bool = False) -> list[Picture]:
@@ -30,7 +27,7 @@ def device_pictures(array: Any, copy: bool = False) -> list[Picture]:
         )
     if shape[0] == 0:
         return []
-    gpu = _gpu(_owner(interface["data"][0]))
+    gpu = get_gpu(_owner(interface["data"][0]))
     callers_context = driver.ctxGetCurrent()
     with gpu:  # On any other device, CuPy would copy the array.
         if type(array).__module__.startswith("pycuda") and callers_context != driver.ctxGetCurrent():
@@ -64,41 +61,3 @@ def _wait_for_producer(array: Any) -> None:
     else:
         # Read here, on the array's own device: CuPy names the current device's stream.
         runtime.streamSynchronize(array.__cuda_array_interface__.get("stream") or runtime.streamLegacy)
-
-
-def nvdec_options(device: int) -> dict[str, str]:
-    """Options for PyAV's `HWAccel`, which must then be opened on this same thread.
-
-    Decoded frames have to be in CuPy's context. FFmpeg's `primary_ctx` refuses that context once another
-    library has started it, so it is made current here for FFmpeg to adopt.
-    """
-    with Gpu(device):
-        runtime.free(0)  # Starts the context, and reports a device that has none to give.
-    runtime.setDevice(device)
-    return {"primary_ctx": "0", "current_ctx": "1"}
-
-
-def nvdec_planes(frame: Any) -> tuple[Any, ...]:
-    """The Y and UV planes of PyAV's hardware NV12 frame. Each holds a reference to the frame's memory."""
-    _, device = frame.planes[0].__dlpack_device__()
-    wait_for_decoder(device)
-    with _gpu(device):
-        return tuple(cupy.from_dlpack(plane.__dlpack__()) for plane in frame.planes)
-
-
-def wait_for_decoder(device: int) -> None:
-    """PyAV takes no stream, and FFmpeg copies each frame out of the decoder on the legacy one."""
-    with _gpu(device):
-        runtime.streamSynchronize(runtime.streamLegacy)
-
-
-class NvdecPicture(Picture):
-    """Its rows are padded, and for those CuPy's `get` would compile a kernel and copy twice."""
-
-    def host_planes(self) -> list[Pixels]:
-        copies = tuple(np.empty(plane.shape, np.uint8) for plane in self.planes)
-        with _gpu(self.planes[0].data.device_id):
-            for copy, plane in zip(copies, self.planes, strict=True):
-                row, source = copy[0].size, (plane.data.ptr, plane.strides[0])
-                runtime.memcpy2D(copy.ctypes.data, row, *source, row, len(copy), runtime.memcpyDeviceToHost)
-        return Picture(copies, self.format).host_planes()

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -108,9 +109,12 @@ class Mirror:
 
 
 def kernel_source(name: str) -> str:
-    """With the header pasted in, because CuPy's cache doesn't notice changes to included files."""
-    source, header = ((shipped("kernels") / file).read_text("utf-8") for file in (f"{name}.cu", "job.cuh"))
-    return source.replace('#include "job.cuh"', header)
+    """With our headers pasted in, because CuPy's cache doesn't notice changes to included files."""
+
+    def read(file: str) -> str:
+        return (shipped("kernels") / file).read_text("utf-8")
+
+    return re.sub(r'#include "(.+)"', lambda header: read(header[1]), read(f"{name}.cu"))
 
 
 @cache

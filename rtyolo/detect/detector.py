@@ -17,7 +17,7 @@ from rtyolo.detect.tiles import Tiling
 from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError, OptionError
 from rtyolo.geometry import Letterbox, Placement, Size
-from rtyolo.models.description import Model, Precision
+from rtyolo.models.description import SMALLEST_FINAL_SIDE, Layout, Model, Precision
 from rtyolo.models.load import load_model
 from rtyolo.picture import Picture, Pixels
 from rtyolo.settings.boxes import BoxOptions
@@ -109,12 +109,12 @@ class Detector:
         """The smallest input that holds this picture at the usual scale, so no work goes on padding."""
         if not self.can_fit:
             return self.size
-        step = self.model.description.size_step or 1
+        description, step = self.model.description, self.model.description.size_step or 1
         views = [picture, *(self._tiling.tiles(picture) if self._tiling else [])]
-        fits = (Letterbox.fit(view.size, self.size, self._placement, view.pixel_aspect) for view in views)
-        return Size(
-            *(-(-max(sides) // step) * step for sides in zip(*(fit.content for fit in fits), strict=True))
-        )
+        needs = [Letterbox.fit(v.size, self.size, self._placement, v.pixel_aspect).content for v in views]
+        if description.layout is Layout.FINAL:
+            needs.append(Size(*(min(side, SMALLEST_FINAL_SIDE) for side in self.size)))
+        return Size(*(-(-max(sides) // step) * step for sides in zip(*needs, strict=True)))
 
     def job(self, picture: Picture, size: Size, thresholds: Thresholds) -> Job:
         return Job(
@@ -156,9 +156,9 @@ def _load(options: DetectorOptions, gpu: int | None) -> Model:
             raise DeviceError(
                 f"{path.name} is a TensorRT engine, which needs a GPU. Use the ONNX file instead."
             )
-        from rtyolo.detect.gpu import engine
+        from rtyolo.detect.gpu import ready
 
-        return engine.plan_shapes(path, gpu)
+        return ready.plan_shapes(path, gpu)
 
     return load_model(options.model, names=options.names, family=options.family, plan_shapes=plan_shapes)
 

@@ -5,6 +5,7 @@ thus matches the whole box from another view, or the other half, but not a neigh
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -52,7 +53,7 @@ def merge(views: Sequence[Window], found: Sequence[Detections], limit: int) -> D
 
 def _together(found: Sequence[Detections], shifts: NDArray[np.float32], picture: Size) -> Detections:
     """All of them in the picture's pixels, given the corner of each one's view."""
-    parts = {
+    parts: dict[str, Any] = {
         key: np.concatenate([getattr(each, key) for each in found]) if isinstance(part, np.ndarray) else part
         for key, part in vars(found[0]).items()
     }

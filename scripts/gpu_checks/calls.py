@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import rtyolo
-from harness.pretend import cuda, machine, pretend_gpus
+from harness.pretend import cuda, machine, nvdec, pretend_gpus
 from harness.toy import write_clip
 
 from .rows import MEASURED, Row, Unavailable
@@ -78,7 +78,7 @@ def _counting():
         if event == "c_call" and frame.f_code.co_filename.startswith(_OURS):
             counts["NumPy"] += isinstance(getattr(function, "__self__", None), np.ndarray)
         elif event == "call" and frame.f_code.co_filename in _CUPY and frame.f_code.co_name != "__del__":
-            counts["CuPy"] += bool(frame.f_back) and frame.f_back.f_code.co_filename.startswith(_OURS)
+            counts["CuPy"] += _is_ours(frame.f_back)
 
     with pytest.MonkeyPatch.context() as patch:
         for name, module in list(sys.modules.items()):
@@ -91,3 +91,10 @@ def _counting():
         finally:
             sys.setprofile(None)
             threading.setprofile(None)
+
+
+def _is_ours(caller):
+    """The pretend NVDEC chooses its GPU through rtyolo's code, where the real one makes no call in Python."""
+    if not (caller and caller.f_back and caller.f_code.co_filename.startswith(_OURS)):
+        return False
+    return caller.f_back.f_code.co_filename != nvdec.__file__

@@ -4,7 +4,8 @@ import logging
 from functools import partial
 from logging.handlers import BufferingHandler
 
-from harness.kernel_cases import CASES, ties_go_to_the_lower_index_every_time
+from harness.gpu_cases import GROUPS, cases
+from harness.kernel_cases import ties_go_to_the_lower_index_every_time
 from rtyolo.cuda.device import Gpu
 from rtyolo.detect.gpu.selftest import check_kernels
 
@@ -17,11 +18,16 @@ def run(settings):
 
 
 def _cases(gpu, settings):
-    yield from guarded("kernels: all three", partial(check_kernels, gpu.index))
-    for name, case in CASES.items():
-        yield from guarded(f"kernels: {name.replace('_', ' ')}", partial(case, gpu))
+    yield from guarded("kernels: a picture to boxes", partial(check_kernels, gpu.index))
+    for group in GROUPS:  # Painting needs more libraries, and their absence shouldn't cost the rest.
+        yield from guarded(f"kernels: {group}", partial(_group, group, gpu))
     ties = partial(ties_go_to_the_lower_index_every_time, gpu, 10 if settings.quick else 1000)
     yield from guarded("kernels: ties go to the lower index every time", ties)
+
+
+def _group(group, gpu):
+    for name, case in cases(group).items():
+        yield from guarded(f"kernels: {name.replace('_', ' ')}", partial(case, gpu))
 
 
 def watching_capture(name, check):

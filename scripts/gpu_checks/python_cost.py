@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from harness.pretend import cuda, pretend_gpus
+from rtyolo.cuda.frames import DevicePlane
 from rtyolo.detect.detector import Detector
 from rtyolo.geometry import Size
 from rtyolo.picture import Picture, PixelFormat
@@ -37,7 +38,8 @@ def _rows(settings):
     def as_a_run_does(pictures):
         return pool.detect([detector.job(each, pool.size, thresholds) for each in pictures], stopwatch)[0]
 
-    on_gpu, array = _frame(Size(1920, 1080), cupy.asarray), cupy.asarray(np.zeros((1080, 1920, 3), np.uint8))
+    on_gpu = _frame(Size(1920, 1080), lambda plane: DevicePlane.of(cupy.asarray(plane)))
+    array = cupy.asarray(np.zeros((1080, 1920, 3), np.uint8))
     cuda.streamSynchronize(0)
     for name, frames, judge, work in (
         ("a frame from NVDEC", 1, True, partial(as_a_run_does, [on_gpu])),

@@ -9,11 +9,15 @@ from pathlib import Path
 from .rows import Unavailable, guarded
 
 WORK = """
+from contextlib import suppress
+from harness.gpu_cases import cases
 from rtyolo.cuda.device import Gpu
-from harness.kernel_cases import CASES
 
-for name in ("layout_darknet", "layout_yolov8", "format_NV12", "dense_boxes_need_many_passes"):
-    CASES[name](Gpu(0))
+boxes = "layout_darknet", "layout_yolov8", "format_NV12", "dense_boxes_need_many_passes"
+for name in (*boxes, "task_segment", "task_pose", "task_obb"):
+    cases("kernel_cases", "shape_cases")[name](Gpu(0))
+with suppress(ModuleNotFoundError):  # The kernels' own check reports it.
+    cases("paint_cases")["every_shape_is_painted_as_numpy_paints_it"](Gpu(0))
 """
 
 

@@ -1,12 +1,14 @@
 """Pictures, video, heads and a network, made from seeds or from the demo clip."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from rtyolo.geometry import Size
-from rtyolo.models.description import Description, Head, Layout, Model
+from rtyolo.models.description import Description, Head, Layout, Model, Task
 from rtyolo.system.paths import shipped
 
 FULL_HD = Size(1920, 1080)
@@ -105,6 +107,16 @@ def yolo11_heads():
         output[:4, first : first + 10] = box[:, None] + random.normal(0, 2, (4, 10))
         output[4 + random.integers(80), first : first + 10] = random.uniform(0.3, 0.95, 10)
     return [output[None].astype(np.float32)]
+
+
+def yolo11_task(task):
+    """A description and outputs: the same twenty objects with masks, keypoints or angles."""
+    random, (output,) = np.random.default_rng(1), yolo11_heads()
+    shape = {Task.SEGMENT: (32,), Task.POSE: (17, 3), Task.OBB: (1,)}[task]
+    description = replace(YOLO11, task=task, extra_shape=shape)
+    extras = random.uniform(0, 1, (1, description.extra, 840)).repeat(10, axis=2)
+    outputs = [np.concatenate([output, extras], axis=1), random.normal(size=(1, 32, 160, 160))]
+    return description, [part.astype(np.float32) for part in outputs[: 1 + (task is Task.SEGMENT)]]
 
 
 def seeded_yolov3(folder, thinning=1):

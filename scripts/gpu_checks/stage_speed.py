@@ -1,21 +1,30 @@
-"""Our kernels against the same steps in PyTorch, for a 1080p frame that is on the GPU."""
+"""Our kernels' times for a 1080p frame that is on the GPU, and the same steps in PyTorch."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import cupy
 
+from harness.shape_cases import check_shapes
 from rtyolo.cuda.arrays import device_pictures
 from rtyolo.cuda.device import Gpu, captured
+from rtyolo.detect.backend import Job
 from rtyolo.detect.gpu.lane import GpuLane
-from rtyolo.detect.gpu.selftest import FixedNetwork, check_boxes, unmatched
+from rtyolo.detect.gpu.selftest import FixedNetwork, check_boxes, numpy_boxes, unmatched
 from rtyolo.detect.gpu.stages import Stages
+from rtyolo.detect.seams import merge
+from rtyolo.detect.tiles import Tiling
+from rtyolo.geometry import Letterbox
+from rtyolo.look import Look
+from rtyolo.models.description import Task
+from rtyolo.picture import PixelFormat
 from rtyolo.system.stopwatch import Stopwatch
 from rtyolo.thresholds import Thresholds
 
 from . import scenes
 from .compare import job_for
-from .rows import Row, guarded, judged, microseconds
+from .rows import MEASURED, Row, guarded, judged, microseconds
 
 
 def run(settings):
@@ -38,10 +47,63 @@ def run(settings):
         yield from guarded(
             title, partial(_against_pytorch, title, detect, (pixels, outputs, job, description), settings)
         )
+    for task in (Task.SEGMENT, Task.POSE, Task.OBB):
+        title = f"kernel time, YOLO11-640 {task}"
+        yield from guarded(title, partial(_task, title, task, picture, gpu, settings))
+    yield from guarded("tiles", partial(_tiles, picture, gpu, settings))
+    yield from guarded("painting", partial(_painting, gpu, settings))
+
+
+def _task(title, task, picture, gpu, settings):
+    description, outputs = scenes.yolo11_task(task)
+    network = FixedNetwork(outputs, description.size)
+    job = Job(picture, Letterbox.fit(picture.size, description.size), Thresholds(max_det=20))
+    times = _kernel_times(network, description, job, gpu, settings)
+    detect = partial(GpuLane(network, description, gpu).detect, [job], Stopwatch())
+    (found,), expected = detect(), numpy_boxes([output[0] for output in outputs], job, description)
+    check_boxes(found, expected)
+    check_shapes(found, expected)
+    total, parts = sum(times.values()), ", ".join(f"{stage} {us:.1f}" for stage, us in times.items())
+    detail = (
+        f"{total:.1f} us by CUDA events for {len(found)} objects ({parts}), "
+        f"{microseconds(detect, settings):.0f} us of wall time to the host; the target is 150 on an H100"
+    )
+    yield Row(title, judged(total <= 150, "H100" in gpu.name), detail, times)
+
+
+def _tiles(picture, gpu, settings):
+    description, tiling = scenes.YOLO11, Tiling("auto", scenes.YOLO11.size, scenes.YOLO11.placement)
+    views = tiling.views(Job(picture, Letterbox.fit(picture.size, description.size), Thresholds()))
+    windows, jobs = zip(*views, strict=True)
+    network = FixedNetwork([scenes.yolo11_heads()[0].repeat(len(jobs), axis=0)], description.size)
+    lane = GpuLane(network, description, gpu)
+    us = microseconds(lambda: merge(windows, lane.detect(jobs, Stopwatch()), 300), settings)
+    detail = f"{us:.0f} us of wall time for {len(jobs)} views of 20 objects each, merged, without an engine"
+    yield Row("tiles of a 1080p frame", MEASURED, detail, {"us": us})
+
+
+def _painting(gpu, settings):
+    from harness.crowds import crowd, noise
+    from harness.paint_cases import on_gpu
+    from rtyolo.outputs.draw.annotate import shapes_of
+    from rtyolo.outputs.draw.gpu import GpuPainter
+
+    size = (192, 108) if settings.quick else scenes.FULL_HD
+    picture, painter = on_gpu(gpu, noise(*size, PixelFormat.NV12)), GpuPainter(gpu.index)
+    busy = crowd(picture, 12)
+    plain = replace(busy, detections=replace(busy.detections, masks=None, keypoints=None), look=Look())
+    for name, result in (("12 boxes and tags", plain), ("12 huge masks, poses and blurs", busy)):
+        shapes = shapes_of(picture.size, result, 0, result.look)
+        on_card, to_host = (
+            microseconds(partial(paint, picture, shapes), settings)
+            for paint in (painter.on_card, painter.to_host)
+        )
+        detail = f"{on_card:.0f} us of wall time on the card, {to_host:.0f} with the download"
+        yield Row(f"painting 1080p, {name}", MEASURED, detail, {"on_card_us": on_card, "to_host_us": to_host})
 
 
 def _kernel_times(network, description, job, gpu, settings):
-    """Graphs of the first one, two and three stages, repeated so that Python's launches don't count."""
+    """Graphs of the first stage, the first two and so on, repeated so that Python's launches don't count."""
     repeats, times, so_far = 1 if settings.quick else 100, {}, []
     with gpu:
         stream, start, end = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Event(), cupy.cuda.Event()

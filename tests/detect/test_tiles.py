@@ -134,3 +134,9 @@ def test_the_command_reports_a_block_across_seams_once(toy, clip, command):
 def test_a_grid_that_is_not_one_is_refused(wrong):
     with pytest.raises(UsageError, match="COLUMNSxROWS"):
         Detector(tiles=wrong)
+
+
+def test_a_fitted_input_holds_the_tiles_too_and_enough_cells_for_final_boxes(toy):
+    panorama = blank(3200, 160)
+    assert Detector(toy, device="cpu").fitted_size(panorama) == (160, 128)
+    assert Detector(toy, device="cpu", tiles="16x1").fitted_size(blank(3200, 240)) == (160, 160)

@@ -1,8 +1,7 @@
 """A TensorRT engine, loaded for one input size."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 
@@ -158,27 +157,3 @@ def _unloadable(plan: Plan, name: str, gpu: Gpu) -> ModelError | DeviceError:
     else:
         cause = f"is damaged ({reason})"
     return ModelError(f"{name} {cause}. Give rtyolo the ONNX file, and it builds an engine that fits.")
-
-
-class PlanShapes(NamedTuple):
-    size: Size
-    """The input size; for a plan that takes several, the one that it was tuned for."""
-    outputs: list[tuple[int, ...]]
-    """For one picture of that size, with the batch axis."""
-    any_batch: bool
-    any_size: bool
-    metadata: dict[str, Any]
-
-
-def plan_shapes(path: Path, device: int = 0) -> PlanShapes:
-    """Load a ready plan to see what it takes and gives."""
-    plan, gpu = Plan.read(path), Gpu(device)
-    with gpu:
-        engine = Engine(plan, path.name, gpu, None, 1)
-        _, height, width = engine.input.shape
-        outputs = [(1, *output.shape) for output in engine.outputs]
-        smallest, largest = engine.limits
-        del engine  # Freed while its own GPU is current.
-    return PlanShapes(
-        Size(width, height), outputs, largest[0] > 1, smallest[2:] != largest[2:], plan.metadata
-    )

@@ -60,7 +60,7 @@ class GpuLane:
                 raise
             if stopwatch.detailed:
                 self._report_stages(batch, frames, launched, stopwatch)
-        results = [self._stages.detections(place) for place in range(frames)]
+            results = [self._stages.detections(place, job.letterbox) for place, job in enumerate(jobs)]
         stopwatch.lap("GPU wait", frames)
         return results
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rtyolo.detect.gpu.network import Network
-from rtyolo.errors import ModelError
-from rtyolo.models.description import Description, Head, Layout
+from rtyolo.geometry import Size
+from rtyolo.models.description import Description, Head, Layout, Task
 
 SECTION = struct.Struct("<Qq6i4fi4x")
-"""`Section` in kernels/decode.cu."""
+"""`Section` in kernels/outputs.cuh."""
 
 
 class Section(NamedTuple):
@@ -26,50 +26,48 @@ class Section(NamedTuple):
     anchor: tuple[float, float] = (0, 0)
 
 
+def used_outputs(description: Description, network: Network) -> list[int]:
+    """The heads; or the boxes, then any prototypes. A bare engine may list those two either way round."""
+    every = list(range(len(network.outputs)))
+    if description.layout is Layout.DARKNET:
+        return every
+    every.sort(key=lambda output: len(network.outputs[output].shape))
+    return every[: 2 if description.task is Task.SEGMENT else 1]
+
+
 def find_sections(description: Description, network: Network) -> list[Section]:
-    """In the order that breaks ties. Refuses outputs that the kernel would misread or overrun."""
-    shapes = [output.shape for output in network.outputs]
-    try:
-        return list(_sections(description, shapes, *network.input.shape[1:]))
-    except ValueError:
-        raise ModelError(
-            f"{network.name} has outputs of shape {[list(shape) for shape in shapes]}, which don't fit "
-            f"the {description.layout} layout with {len(description.names)} classes."
-        ) from None
+    """In the order that breaks ties. Refuses outputs that the kernels would misread or overrun."""
+    outputs, (_, height, width) = used_outputs(description, network), network.input.shape
+    shapes = [network.outputs[output].shape for output in outputs]
+    description.check_outputs(network.name, shapes, Size(width, height))
+    if description.layout is Layout.DARKNET:
+        return list(_anchors(description, shapes))
+    if description.layout is Layout.YOLOV8:
+        return [Section(outputs[0], 0, shapes[0][1], 1, shapes[0][1])]
+    boxes, fields = shapes[0]
+    if description.layout is not Layout.YOLOX:
+        return [Section(outputs[0], 0, boxes, fields, 1)]
+    sections, first = [], 0
+    for head in description.heads:
+        rows, columns = height // head.stride, width // head.stride
+        sections.append(Section(outputs[0], first * fields, rows * columns, fields, 1, columns, head))
+        first += rows * columns
+    return sections
 
 
-def _sections(
-    description: Description, shapes: Sequence[tuple[int, ...]], height: int, width: int
-) -> Iterator[Section]:
-    layout, classes = description.layout, len(description.names)
-    if layout is Layout.DARKNET:
-        for output, (head, (depth, rows, columns)) in enumerate(zip(description.heads, shapes, strict=True)):
-            _expect(depth, len(head.anchors) * (5 + classes))
-            cells = rows * columns
-            for index, anchor in enumerate(head.anchors):
-                yield Section(output, index * (5 + classes) * cells, cells, 1, cells, columns, head, anchor)
-    elif layout is Layout.YOLOV8:
-        fields, boxes = shapes[0]
-        _expect(fields, 4 + classes)
-        yield Section(0, 0, boxes, 1, boxes)
-    elif layout is Layout.YOLOX:
-        boxes, fields = shapes[0]
-        _expect(fields, 5 + classes)
-        first = 0
-        for head in description.heads:
-            rows, columns = height // head.stride, width // head.stride
-            yield Section(0, first * fields, rows * columns, fields, 1, columns, head)
-            first += rows * columns
-        _expect(boxes, first)
-    else:
-        boxes, fields = shapes[0]
-        _expect(fields, 6 if layout is Layout.FINAL else 5 + classes)
-        yield Section(0, 0, boxes, fields, 1)
+def first_extra(description: Description) -> int:
+    """The field at which a box's mask weights, keypoints or angle start."""
+    if description.layout is Layout.FINAL:
+        return 6
+    return len(description.names) + (4 if description.layout is Layout.YOLOV8 else 5)
 
 
-def _expect(found: int, expected: int) -> None:
-    if found != expected:
-        raise ValueError
+def _anchors(description: Description, shapes: Sequence[tuple[int, ...]]) -> Iterator[Section]:
+    fields = 5 + len(description.names)
+    for output, (head, (_, rows, columns)) in enumerate(zip(description.heads, shapes, strict=True)):
+        cells = rows * columns
+        for index, anchor in enumerate(head.anchors):
+            yield Section(output, index * fields * cells, cells, 1, cells, columns, head, anchor)
 
 
 def pack_sections(sections: Sequence[Section], network: Network, addresses: Sequence[int]) -> bytes:

@@ -76,10 +76,8 @@ def check_kernels(device: int) -> str:
 def numpy_boxes(outputs: Sequence[Array], job: Job, description: Description) -> Detections:
     """What the CPU makes of one picture's outputs."""
     _, box, thresholds = job
-    found = decode(
-        [output.astype(np.float32, copy=False) for output in outputs], description, box.network, thresholds
-    )
-    return survivors(found, job, description)
+    outputs = [output.astype(np.float32, copy=False) for output in outputs]
+    return survivors(decode(outputs, description, box.network, thresholds), job, description, outputs[-1])
 
 
 def check_input(found: Array, job: Job, description: Description) -> None:

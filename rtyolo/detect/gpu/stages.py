@@ -1,6 +1,7 @@
 """One batch's buffers on the GPU, and the launches that take it from pictures to boxes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,15 @@ from numpy import float32, int32, uint32, uint64
 from rtyolo.cuda.device import DeviceBuffer, Mirror, PinnedBuffer, kernel
 from rtyolo.detect.gpu.jobs import JobTable
 from rtyolo.detect.gpu.network import Network
-from rtyolo.detect.gpu.sections import find_sections, pack_sections
+from rtyolo.detect.gpu.sections import find_sections, first_extra, pack_sections, used_outputs
+from rtyolo.detect.gpu.shapes import Gathered, Masks
 from rtyolo.detections import Detections
 from rtyolo.errors import ModelError
-from rtyolo.models.description import Description, Layout
+from rtyolo.geometry import Letterbox, Size
+from rtyolo.models.description import Description, Layout, Task
 from rtyolo.thresholds import MAX_DETECTIONS
 
-# `Result`, `Kept` and `CHUNK` in kernels/nms.cu.
+# `Result` and `CHUNK` in kernels/nms.cu, and `Kept` in kernels/outputs.cuh.
 RESULT = np.dtype(
     [
         ("boxes", float32, (MAX_DETECTIONS, 4)),
@@ -26,11 +29,12 @@ RESULT = np.dtype(
         ("padding", int32, 3),
     ]
 )
-_KEPT_BYTES = MAX_DETECTIONS * 20
+_KEPT_BYTES = MAX_DETECTIONS * 24 + 16
 _NMS_THREADS = 512
 
 _LETTERBOX_BLOCK = (32, 8)
 _DECODE_THREADS = 128
+_ROTATED_BLOCKS, _ROTATED_THREADS = 128, 128
 
 
 class Stages:
@@ -46,7 +50,13 @@ class Stages:
         several = description.multi_label and description.layout is not Layout.FINAL
         self._keys_each = self._boxes_each * (classes if several else 1)
 
-        self._kernels = {name: kernel(name) for name in ("letterbox", "decode", "nms")}
+        is_rotated = description.task is Task.OBB
+        self._angle_field = int32(first_extra(description) if is_rotated else 0)
+        self._struck = DeviceBuffer(places * self._boxes_each) if is_rotated else None
+
+        self._kernels = {
+            name: kernel(name) for name in ("letterbox", "decode", "nms", *["rotated"] * is_rotated)
+        }
         self.jobs = JobTable(description, places, device, stream)
         self._tensors = [DeviceBuffer(places * tensor.nbytes) for tensor in (network.input, *network.outputs)]
         self._scratch = DeviceBuffer(max(network.scratch_bytes, 1))
@@ -61,6 +71,7 @@ class Stages:
         self._section_table = Mirror(len(packed))
         self._section_table.host.bytes[:] = np.frombuffer(packed, np.uint8)
         self._section_table.upload(stream)
+        self._shapes = self._shape_stage(places) if description.extra else None
 
     def steps(self, batch: int) -> dict[str, Callable[[], None]]:
         """For each stage in turn, a function that queues it. Call once for each batch size."""
@@ -70,14 +81,27 @@ class Stages:
             "engine": self._network.bind(batch, addresses, self._scratch.address, self._stream),
             "box decode": partial(self._decode, batch),
             "NMS": partial(self._nms, batch),
+            **({"shapes": partial(self._shapes.launch, batch)} if self._shapes else {}),
         }
 
-    def detections(self, place: int) -> Detections:
+    def detections(self, place: int, box: Letterbox) -> Detections:
         """Copy out one picture's result, once the stream has finished."""
         counts, boxes, scores, class_ids = self._found
-        found = place, slice(int(counts[place]))
-        names = self._description.names
-        return Detections(boxes[found].copy(), scores[found].copy(), class_ids[found].copy(), names)
+        kept = place, slice(int(counts[place]))
+        found = Detections(
+            boxes[kept].copy(), scores[kept].copy(), class_ids[kept].copy(), self._description.names
+        )
+        return replace(found, **self._shapes.fields(place, found.boxes, box)) if self._shapes else found
+
+    def _shape_stage(self, places: int) -> Gathered | Masks:
+        description, (_, height, width) = self._description, self._network.input.shape
+        tables = uint64(self._kept.address), uint64(self._section_table.device.address)
+        survivors = (*tables, int32(first_extra(description)), int32(description.extra))
+        if description.task is not Task.SEGMENT:
+            return Gathered(description, survivors, places, self._stream)
+        output = used_outputs(description, self._network)[1]
+        prototypes, address = self._network.outputs[output], self._tensors[1 + output].address
+        return Masks(prototypes, address, Size(width, height), survivors, places, self._stream)
 
     def _letterbox(self, batch: int) -> None:
         self.jobs.upload()
@@ -103,18 +127,22 @@ class Stages:
             int32(list(Layout).index(self._description.layout)),
             int32(len(self._description.names)),
             int32(self._description.multi_label),
+            self._angle_field,
             *self._candidates(),
         )
         self._kernels["decode"](grid, (_DECODE_THREADS,), arguments, stream=self._stream)
 
     def _nms(self, batch: int) -> None:
-        arguments = (
-            uint64(self.jobs.address),
-            int32(len(self._description.names)),
-            *self._candidates(),
-            uint64(self._kept.address),
-            uint64(self._results.address),
-        )
+        jobs, classes = uint64(self.jobs.address), int32(len(self._description.names))
+        struck = uint64(self._struck.address if self._struck else 0)
+        if struck:
+            angles = uint64(self._section_table.device.address), self._angle_field
+            arguments = (jobs, *angles, classes, *self._candidates(), struck)
+            self._kernels["rotated"](
+                (_ROTATED_BLOCKS, batch), (_ROTATED_THREADS,), arguments, stream=self._stream
+            )
+        results = uint64(self._kept.address), uint64(self._results.address)
+        arguments = (jobs, classes, *self._candidates(), struck, *results)
         self._kernels["nms"]((batch,), (_NMS_THREADS,), arguments, stream=self._stream)
 
     def _candidates(self) -> tuple[np.generic, ...]:

@@ -14,9 +14,9 @@ from harness.pretend import tensorrt
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu import builder, compiler, engine
 from rtyolo.detect.gpu.builder import build_engine
-from rtyolo.detect.gpu.engine import plan_shapes
 from rtyolo.detect.gpu.library import trt
 from rtyolo.detect.gpu.plan import Plan
+from rtyolo.detect.gpu.ready import plan_shapes
 from rtyolo.detect.gpu.selftest import SMALL, check_boxes
 from rtyolo.detect.gpu.tiny import check_engine
 from rtyolo.errors import ModelError
@@ -140,7 +140,9 @@ def test_a_ready_engine_runs_bare_or_with_a_prefix(machine, model, pictures, met
     text = json.dumps(metadata).encode()
     prefix = len(text).to_bytes(4, "little") + text if metadata else b""
     plan = ready(model, prefix + bare_plan(model, batches))
-    assert plan_shapes(plan.path) == (SIZE, [(1, 24, 4, 6)], True, False, metadata or {})
+    *shapes, (on_black,) = plan_shapes(plan.path)
+    assert shapes == [SIZE, [(1, 24, 4, 6)], True, False, metadata or {}]
+    assert on_black.shape == (1, 24, 4, 6) and not on_black.any()
     results = Detector(plan, device="cuda")(pictures[:7])
     for found, expected in zip(results, Detector(model, device="cpu")(pictures[:7]), strict=True):
         check_boxes(found, expected)

@@ -8,6 +8,7 @@ pytest.importorskip("cupy")
 pytest.importorskip("tensorrt_rtx")
 
 from harness.pretend import pretend_gpus, tensorrt
+from harness.shape_cases import check_shapes
 from rtyolo.cuda.device import Gpu
 from rtyolo.detect.detector import Detector
 from rtyolo.detect.gpu.compiler import compile_plan
@@ -54,3 +55,16 @@ def test_the_kernels_find_the_cpus_boxes(machine, export, shared):
     expected = Detector(export, device="cpu")(picture)
     assert len(expected) > 10
     check_boxes(Detector(export, device="cuda", precision="fp32")(picture), expected, pixels=1, score=0.01)
+
+
+@pytest.mark.parametrize("name", ["yolov8n-seg_int8_320", "yolo11n-pose"])
+def test_the_kernels_find_the_cpus_masks_and_keypoints(machine, shared, name):
+    pixels = cv2.imread(str(min((shared / "coco" / "images").iterdir())))
+    picture = cv2.resize(pixels, (320, 224))  # At the input's scale, so that both devices see the same.
+    found, expected = (
+        Detector(shared / "models" / f"{name}.onnx", device=device, precision="fp32", size=320)(picture)
+        for device in ("cuda", "cpu")
+    )
+    assert len(expected) and (expected.masks is not None or expected.keypoints is not None)
+    check_boxes(found, expected, pixels=0.1, score=0.001)
+    check_shapes(found, expected, pixels=0.1, logit=0.01)

@@ -38,7 +38,7 @@ def details(folder, model, results, **machine):
 
 def test_the_checks_go_on_with_pytorch_where_tensorrt_refuses_the_card(model, tmp_path):
     pytest.importorskip("torch")
-    results = {"arrays": 1, "torch_engine": 1, "stage_speed": 6, "pipeline": 2, "formats": 12}
+    results = {"arrays": 1, "torch_engine": 1, "stage_speed": 12, "pipeline": 2, "formats": 12}
     found = details(tmp_path, model.path, results, capability=H100)
     assert all("PyTorch graph, not TensorRT" in each for each in [found["pipeline"][-1], *found["formats"]])
 

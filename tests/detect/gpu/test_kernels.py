@@ -8,6 +8,7 @@ import pytest
 
 pytest.importorskip("cupy")
 
+from harness import gpu_cases, shape_cases
 from harness import kernel_cases as cases
 from harness.pretend import pretend_environment
 from harness.pretend.kernels import sanitizer_environment
@@ -16,24 +17,24 @@ from rtyolo.errors import DeviceError
 
 UNDER_SANITIZER = """
 from rtyolo.cuda import device as cuda
-from harness.kernel_cases import CASES
+from harness.gpu_cases import cases
 
-for name, case in CASES.items():
+for name, case in cases().items():
     case(cuda.Gpu(0))
 print("all passed", flush=True)
 
 source = cuda.kernel_source
 cuda.kernel.cache_clear()
 cuda.kernel_source = lambda name: source(name).replace("x >= width", "x > width")
-CASES["an_enlarged_edge_stays_within_its_levels"](cuda.Gpu(0))
+cases()["an_enlarged_edge_stays_within_its_levels"](cuda.Gpu(0))
 """
 
 
 @pytest.mark.parametrize("order", [0, 1], ids=["forwards", "backwards"])
-@pytest.mark.parametrize("name", cases.CASES)
+@pytest.mark.parametrize("name", cases.CASES | shape_cases.CASES)
 def test_case(machine, gpu, name, order):
     machine.orders = itertools.repeat(order)
-    cases.CASES[name](gpu)
+    gpu_cases.cases()[name](gpu)
 
 
 def test_ties_go_to_the_lower_index_in_a_thousand_orders(gpu):
@@ -64,5 +65,5 @@ def test_every_case_on_a_real_gpu():
 
     if problem := gpu_problem(0):
         pytest.skip(problem)
-    for case in (*cases.CASES.values(), cases.ties_go_to_the_lower_index_every_time):
+    for case in (*gpu_cases.cases().values(), cases.ties_go_to_the_lower_index_every_time):
         case(cuda.Gpu(0))

@@ -77,7 +77,8 @@ def test_decoded_frames_stay_on_the_gpu(machine, toy, clip):
     assert all(
         each.picture.on_device and overlap(each.detections.boxes[0], block()) > 0.9 for each in results
     )
-    assert len(results) == 20 and not machine.counts["bytes down"] and machine.counts["bytes up"] < 320 * 240
+    assert len(results) == 20 and machine.counts["bytes up"] < 320 * 240
+    assert machine.counts["bytes down"] == 320 * 240 * 3 // 2, "only the first, to compare with software's"
 
 
 def test_a_recording_brings_each_frame_down_once_and_starts_no_other_gpu(machine, toy, tmp_path):
@@ -88,7 +89,7 @@ def test_a_recording_brings_each_frame_down_once_and_starts_no_other_gpu(machine
         results_of(clip, model=toy, device=device, record=tmp_path / f"{name}.mp4")[0].picture
         for name, device in (("gpu", "cuda:1"), ("cpu", "cpu"))
     ]
-    assert machine.counts["bytes down"] == 10 * 320 * 240 * 3 // 2
+    assert machine.counts["bytes down"] == (1 + 10) * 320 * 240 * 3 // 2
     assert np.array_equal(*(picture.to_bgr() for picture in pictures)) and machine.started == {1}
     for (_, ours), (_, theirs) in zip(
         *map(frames_of, (tmp_path / "gpu.mp4", tmp_path / "cpu.mp4")), strict=True
