@@ -38,7 +38,7 @@ class Steps(list[Step]):
         """Ids and counts go on from `earlier`, the source's status in a worker that has died."""
         names, model = detector.names, detector.model.name
         counts = bool(options.lines or options.zones)
-        tracks = options.track or counts or "trails" in options.drawn or bool(getattr(options, "clips", None))
+        tracks = options.track or counts or "trails" in options.drawn or bool(options.clips)
         looks = Looks(options, frozenset(class_id(one, names, model, "blur") for one in options.blur or ()))
         self._filter = Filter(options, names, model, WEAK_SHARE if tracks else 1)
         self._tracker = Tracker(self._filter.scores, earlier.last_track_id if earlier else 0)

@@ -116,3 +116,8 @@ def test_a_step_that_relabels_is_tracked_and_counted_under_its_own_names():
 
     scene = Scene(relabel, conf="person=0.5", zones="all=0,0,1,1")
     assert scene.show(thing(100, 200), frames=3).tally.zones["all"].counts == {"staff": 1}
+
+
+@pytest.mark.parametrize("options", [{"draw": "trails"}, {"clips": "clips"}])
+def test_what_needs_ids_turns_tracking_on(options):
+    assert Scene(**options).show(thing(100, 200)).detections.track_ids.tolist() == [1]
