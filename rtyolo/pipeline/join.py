@@ -28,7 +28,7 @@ _MOST_HELD = 72
 
 
 class Join:
-    def __init__(self, ordering: Ordering, blurs: bool = False) -> None:
+    def __init__(self, ordering: Ordering, blurs: bool) -> None:
         self._ordering, self._blurs = ordering, blurs
         self._carried: Ticket | None = None
         self._held: deque[Ticket] = deque()

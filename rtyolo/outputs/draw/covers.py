@@ -12,6 +12,8 @@ from rtyolo.look import Box, Cover
 
 WEAK_SCORE = 0.1
 """A box that scores above this is blurred, though it may be too weak to report."""
+MOST_COVERS = 1000
+"""A frame with this many is blurred whole."""
 BETWEEN_SECONDS = 1.1
 """A frame is covered from the detections before and after it if they are no further apart than this."""
 _BESIDE_SECONDS = 0.15
@@ -51,8 +53,8 @@ class Memory:
         # A box that shrinks has lost a part of its object, such as the head.
         lost = recent & ~_within(self._boxes, found.boxes, 2 * _MARGIN)
         held = _grown(self._boxes[lost], _MARGIN + _SPEED / 2 * ages[lost, None])
-        self._boxes = np.concatenate([found.boxes, self._boxes[lost]])
-        self._times = np.concatenate([np.full(len(found), time), self._times[lost]])
+        self._boxes = np.concatenate([found.boxes, self._boxes[lost]])[:MOST_COVERS]
+        self._times = np.concatenate([np.full(len(found), time), self._times[lost]])[:MOST_COVERS]
         covers = _plain(_grown(found.boxes, _MARGIN))
         if found.masks is not None:
             covers = [_around(mask) or cover for mask, cover in zip(found.masks, covers, strict=True)]

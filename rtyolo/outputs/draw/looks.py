@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtyolo.look import USUAL_LOOK, Look
-from rtyolo.outputs.draw.covers import WEAK_SCORE, Memory, everything
+from rtyolo.outputs.draw.covers import MOST_COVERS, WEAK_SCORE, Memory, everything
 from rtyolo.thresholds import Thresholds
 
 if TYPE_CHECKING:
+    from rtyolo.geometry import Size
     from rtyolo.regions import XY
     from rtyolo.results import Result
     from rtyolo.settings.options import SourceOptions
@@ -27,7 +28,8 @@ class Looks:
         """`blurred` holds the ids of the classes in `options.blur`."""
         self._look = USUAL_LOOK if options.draw is None else Look(options.drawn)
         self._blurred, self._memory = sorted(blurred), Memory()
-        self._asked = Thresholds()
+        self._ignored, self._asked = options.ignore, Thresholds()
+        self._first: tuple[str, Size] | None = None
         self._trails: dict[int, deque[tuple[float, XY]]] = {}
 
     def widen(self, thresholds: Thresholds) -> Thresholds:
@@ -36,7 +38,7 @@ class Looks:
             self._asked = thresholds = replace(
                 thresholds,
                 conf=min(thresholds.conf, WEAK_SCORE),
-                max_det=max(thresholds.max_det, Thresholds.max_det),
+                max_det=max(thresholds.max_det, MOST_COVERS),
                 classes=thresholds.classes and thresholds.classes.union(self._blurred),
             )
         return thresholds
@@ -44,10 +46,16 @@ class Looks:
     def before(self, result: Result) -> Result:
         """The first step, so that it sees what the others will drop."""
         look, found = self._look, result.detections
+        if self._ignored:
+            if not self._first or self._first[0] != result.source:  # Each still picture is its own first.
+                self._first = result.source, result.size
+            size, first = result.size, self._first[1]
+            look = replace(look, ignored=tuple(area.in_pixels(size, first) for area in self._ignored))
         if self._blurred:
             covers = self._memory.covers(found[np.isin(found.class_ids, self._blurred)], result.time)
-            more_were_cut = len(found) >= self._asked.max_det
-            look = replace(look, covers=everything(result.size) if more_were_cut else covers)
+            were_cut = len(found) >= self._asked.max_det and found.scores[-1] > WEAK_SCORE
+            too_many = were_cut or len(covers) >= MOST_COVERS
+            look = replace(look, covers=everything(result.size) if too_many else covers)
         return result if look is result.look else replace(result, look=look)
 
     def after(self, result: Result) -> Result:
