@@ -4,6 +4,7 @@ import re
 import shutil
 
 import av
+import numpy as np
 
 from harness.support import ROOT
 from harness.toy import ffmpeg, frames_of, lines_of
@@ -20,8 +21,8 @@ def test_the_api_pages_examples(tmp_path, monkeypatch):
         next(video.decode(video=0)).to_image().save("photo.jpg")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL):
-        if "supervision" not in example:  # It brings a second OpenCV, so it can't be installed beside us.
-            exec(example, names)
+        exec(example, names)
+    assert np.array_equal(names["theirs"].xyxy, names["found"].boxes)
     assert names["people"].labels.tolist() == ["person"] and set(names["table"]["label"]) == {"person", "cat"}
     for recording in "out.mp4", "own.mp4", "recordings/door.mp4", "recordings/other.mp4":
         assert len(frames_of(tmp_path / recording)) == 12

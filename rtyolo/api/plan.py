@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from rtyolo.api.steps import checked
 from rtyolo.detect.detector import Detector
 from rtyolo.errors import OptionError, UsageError
 from rtyolo.outputs.files import Claims
+from rtyolo.outputs.resume import remaining
 from rtyolo.outputs.targets import plan_targets
 from rtyolo.pipeline.pipeline import Pipeline
 from rtyolo.pipeline.protocol import CallerStep, Task, Worker
@@ -25,6 +27,7 @@ from rtyolo.settings.watching import RunOptions
 from rtyolo.settings.workers import WorkerOptions
 from rtyolo.sources.source import Input, Source, resolve, unique
 from rtyolo.system.cores import cores
+from rtyolo.workers.host import Setup
 from rtyolo.workers.plan import for_ray, local_workers, ray_workers, why_local, worker_count
 from rtyolo.workers.run import Run
 
@@ -60,13 +63,15 @@ class Plan:
         self._labelling = LabelOptions.pick(options)
         self.tasks: dict[str, Task] = {}
         tasks = self._tasks([] if self.open_ended else resolve(list(map(_source, sources)), self._defaults))
+        self.alone = len(tasks) == 1
         self.labels = self._labels(tasks) if self._labelling.labels else None
         # With Ray, the detector here only reads the model.
         model = replace(self._model, device="cpu") if ray else self._model
         self.detectors = [detector] if detector else _detectors(model, len(tasks) or None)
         if detector and (self._count or 1) > 1:
             raise OptionError("workers", "the detector that was given belongs to this process.")
-        self._accept(tasks)
+        # Labels are written for every picture, so none is passed over.
+        self._accept(tasks if self.labels else _unfinished(tasks))
 
     def add(self, where: Where) -> list[Task]:
         if self.labels:
@@ -76,9 +81,9 @@ class Plan:
         if source.name and source.name.casefold() in taken:
             raise UsageError(f"two sources are named {source.name}.")
         inputs = [replace(one, name=unique(one.name, taken)) for one in resolve([source], self._defaults)]
-        recorded = {task.targets.recording for task in self.tasks.values()}
+        recorded = {task.targets.only_file for task in self.tasks.values()}
         for task in (tasks := self._tasks(inputs)):
-            if isinstance(path := task.targets.recording, Path) and path in recorded:
+            if (path := task.targets.only_file) and path in recorded:
                 raise OptionError("record", f"with several sources it takes a folder, not {path.name}.")
         self._accept(tasks)
         return tasks
@@ -96,13 +101,14 @@ class Plan:
 
     def start_workers(self, run: Run, afterwards: ExitStack) -> list[Worker]:
         tasks, detectors = list(self.tasks.values()), self.detectors
-        if self._ray:
-            return ray_workers(self._ray, self._count, tasks, detectors[0], self._model, run, afterwards)
+        setup = Setup.of(detectors[0], self._model, tasks, self.alone)
+        if self._ray and tasks:
+            return ray_workers(self._ray, self._count, len(tasks), self._model.device, setup, run, afterwards)
         stays = not self._owns_detectors or self.watching.show or run.control.timings.detailed
         gpus = [detector.gpu for detector in detectors if detector.gpu is not None]
         count = self._count or (1 if stays else worker_count(tasks, gpus, cores()))
         count = count if self.open_ended else min(count, max(len(tasks), 1))
-        self._count, self._workers = count, local_workers(count, tasks, detectors, self._model, run)
+        self._count, self._workers = count, local_workers(count, detectors, setup, run)
         return self._workers
 
     def close_detectors(self) -> None:
@@ -114,7 +120,9 @@ class Plan:
         """A JSON Lines file that the run already has is shared, not claimed again."""
         places = [source.options.jsonl and _place(source.options.jsonl) for source in inputs]
         unclaimed = [
-            replace(source, options=replace(source.options, jsonl=None)) if place in self._files else source
+            replace(source, options=replace(source.options, jsonl=None, resume=False))
+            if place in self._files
+            else source
             for source, place in zip(inputs, places, strict=True)
         ]
         read = [Path(file) for file in (self._model.model, self._model.names) if isinstance(file, str | Path)]
@@ -147,6 +155,16 @@ class Plan:
             self.tasks[task.source.name] = task
             if task.targets.jsonl:
                 self._files[_place(task.source.options.jsonl or "")] = task.targets.jsonl
+
+
+def _unfinished(tasks: Sequence[Task]) -> list[Task]:
+    """With `resume`, without what an earlier run finished."""
+    left = {source.name: source for source, _ in remaining([(task.source, task.targets) for task in tasks])}
+    if done := len(tasks) - len(left):
+        logging.getLogger("rtyolo").info(
+            "Passing over %d of %d, which an earlier run finished.", done, len(tasks)
+        )
+    return [replace(task, source=left[task.source.name]) for task in tasks if task.source.name in left]
 
 
 def _source(where: Where) -> Source:

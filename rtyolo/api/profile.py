@@ -18,7 +18,20 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
-_ORDER = ("decode", "letterbox", "engine", "box decode", "NMS", "deliver", "draw", "encode", "audio", "write")
+_ORDER = (
+    "decode",
+    "letterbox",
+    "engine",
+    "box decode",
+    "NMS",
+    "shapes",
+    "tile merge",
+    "deliver",
+    "draw",
+    "encode",
+    "audio",
+    "write",
+)
 _SATURATED = 0.8
 
 

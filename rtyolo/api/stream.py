@@ -183,7 +183,10 @@ class Stream:
     def _assign(self, task: Task) -> bool:
         sinks, targets = self.sinks.of(task.targets.jsonl), task.targets
         self.sinks.outlast_reader |= task.source.reader.live and targets.video
-        return self.run.add(Assignment(replace(task, targets=replace(targets, jsonl=None)), sinks))
+        # A lone video's end is the end of its lines.
+        several = not self.plan.alone or task.source.from_folder
+        marks_end = bool(several or task.source.options.resume) and not task.source.is_still
+        return self.run.add(Assignment(replace(task, targets=replace(targets, jsonl=None)), sinks, marks_end))
 
     def _iterated(self) -> BoundedQueue[Result]:
         if not self._started or self._results is None:

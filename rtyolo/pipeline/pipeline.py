@@ -116,9 +116,10 @@ class Pipeline:
         status, renderer = capture.route.meter.snapshot(), capture.route.renderer
         status.state = "failed" if status.state == "failed" else "finished"
         if status.stopped and not status.live:  # Those that were read ahead reached no output.
-            status.frames = min(status.frames, capture.route.frames_finished)
+            status.frames = min(status.frames, capture.route.frames_finished - capture.frames_before_start)
             status.skipped = status.frames - status.detected
         preview = renderer.last_preview() if capture.route.task.targets.watched else None
+        whole = capture.route.read_to_end and not (status.stopped or self._control.error)
         with self._lock:
             del self.captures[status.name]
-        self._listener.hear(Ended(status.name, status.live, status, preview))
+        self._listener.hear(Ended(status.name, status.live, status, preview, whole=whole))

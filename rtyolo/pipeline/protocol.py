@@ -53,6 +53,8 @@ class Ended(NamedTuple):
     live: bool
     status: SourceStatus
     preview: Preview | None = None
+    whole: bool = False
+    """It was read to its end."""
     interrupted: bool = False
     """It was its worker that ended, so the rest of it is still to do."""
 

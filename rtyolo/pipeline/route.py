@@ -42,6 +42,7 @@ class Route:
             scheduler.prepare(detector.size)
         join = Join(self._ordering, blurs=bool(source.options.blur))
         self.renderer = Renderer(source, targets, self.status, join, self.announce, control, detector.gpu)
+        self.read_to_end = False
         self._stopped_at = float("inf")
         self._stepping = control.spawn(f"steps {source.name}", self._run_steps)
 
@@ -121,6 +122,7 @@ class Route:
 
     def close(self, cut_short: bool, until: float) -> None:
         """No more frames will come. The source's time had reached `until`."""
+        self.read_to_end = not cut_short
         self._ordering.close()
         self.renderer.close(cut_short, until)
 

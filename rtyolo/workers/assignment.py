@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from rtyolo.outputs.sinks import Sink
 from rtyolo.pipeline.protocol import Task, Worker
@@ -20,7 +19,9 @@ FRAME_EVENTS = frozenset({"crossing", "occupancy", "enter", "exit"})
 class Assignment:
     """A camera goes on from where it was. A video starts again, and what was already given is passed over."""
 
-    def __init__(self, task: Task, sinks: Sequence[Sink]) -> None:
+    def __init__(self, task: Task, sinks: Sequence[Sink], marks_end: bool = False) -> None:
+        self.marks_end = marks_end
+        """A video that is read to its end gets a `finished` event."""
         self.name, self.sinks, self._task = task.source.name, sinks, task
         self.worker: Worker | None = None
         self.interruptions = 0
@@ -50,18 +51,15 @@ class Assignment:
 
     def task(self) -> Task:
         """What is left to do. After an interruption that goes into new files, and replaces none."""
-        source, targets, status = self._task.source, self._task.targets, self._status
+        source, status = self._task.source, self._status
         if not self.interruptions:
             return self._task
         source = replace(source, options=replace(source.options, overwrite=False))
-        if isinstance(path := targets.recording, Path):
-            stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-            targets = replace(targets, recording=path.with_stem(f"{path.stem}.{stamp}"))
         earlier = None
         if status.live:
             silence = time.monotonic() - self._lost_at if status.frames else 0
             earlier = replace(status, time=status.time + silence, dropped=dict(status.dropped), stopped=False)
-        return replace(self._task, source=source, targets=targets, earlier=earlier)
+        return replace(self._task, source=source, earlier=earlier)
 
     def give(self, line: JsonLine) -> None:
         if not line.live and (not line.event or line.event.event in FRAME_EVENTS):
@@ -77,9 +75,9 @@ class Assignment:
         new, self._last_found = frame > self._last_found, max(frame, self._last_found)
         return new and not self.removed
 
-    def announce(self, kind: str, **details: object) -> None:
+    def announce(self, kind: str, status: SourceStatus | None = None, **details: object) -> None:
         """An event of the run's own, at the source's latest frame."""
-        status = self._status
+        status = status or self._status
         utc = time.time() if status.live else None
         event = Event(self.name, max(status.frames - 1, 0), status.time, utc, kind, details)
         self.give(JsonLine.of(event, self.name, status.live))

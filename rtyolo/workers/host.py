@@ -18,6 +18,7 @@ from rtyolo.picture import Picture, PixelFormat
 from rtyolo.pipeline.pipeline import Pipeline
 from rtyolo.pipeline.protocol import Ended, Figures, Found, Message, Task
 from rtyolo.results import JsonLine
+from rtyolo.settings.model import DetectorOptions
 from rtyolo.status import SourceStatus
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.queue import BoundedQueue
@@ -36,7 +37,19 @@ class Setup:
     options: dict[str, Any]
     """The rest of a Detector's."""
     cameras: int | None
+    """How many to expect, or None if there are files."""
     alone: bool
+
+    @classmethod
+    def of(cls, detector: Detector, options: DetectorOptions, tasks: Sequence[Task], alone: bool) -> Setup:
+        """For the whole run; see `share`."""
+        read = ("model", "device", "names", "family")  # The model, once read, holds these.
+        rest = {key: value for key, value in vars(options).items() if key not in read}
+        cameras = len(tasks) if all(task.source.reader.live for task in tasks) else None
+        return cls(detector.model, (), rest, cameras or None, alone)
+
+    def share(self, workers: int, devices: Sequence[str]) -> Setup:
+        return replace(self, devices=devices, cameras=self.cameras and -(-self.cameras // workers))
 
 
 class Orders(NamedTuple):

@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
 
 from rtyolo.cuda import probe
 from rtyolo.detect.detector import Detector
@@ -15,7 +14,6 @@ from rtyolo.errors import DeviceError, OptionError
 from rtyolo.models.precision import with_precision
 from rtyolo.pipeline.pipeline import Pipeline
 from rtyolo.pipeline.protocol import Task, Worker
-from rtyolo.settings.model import DetectorOptions
 from rtyolo.sources.camera import Camera
 from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.video import VideoFile
@@ -68,38 +66,28 @@ def why_local(task: Task) -> str | None:
     return None if files or isinstance(source.reader, Camera) else f"{source.name} belongs to this process"
 
 
-def local_workers(
-    count: int, tasks: Sequence[Task], detectors: Sequence[Detector], options: DetectorOptions, run: Run
-) -> list[Worker]:
+def local_workers(count: int, detectors: Sequence[Detector], setup: Setup, run: Run) -> list[Worker]:
     """A pipeline in this process, or several in processes of their own."""
     if count == 1:
-        return [Pipeline(detectors, _cameras(tasks, 1), len(tasks) == 1, run, run.control)]
+        return [Pipeline(detectors, setup.cameras, setup.alone, run, run.control)]
     devices = ["cpu" if detector.gpu is None else f"cuda:{detector.gpu}" for detector in detectors]
-    setup = _setup(tasks, count, detectors[0], options)
-    shares = (devices[number % len(devices) :: count] for number in range(count))
-    links = (ProcessLink(number, replace(setup, devices=own)) for number, own in enumerate(shares, 1))
+    links = (ProcessLink(n + 1, setup.share(count, devices[n % len(devices) :: count])) for n in range(count))
     return [RemoteWorker(link, run, run.control) for link in links]
 
 
 def ray_workers(
-    address: str,
-    count: int | None,
-    tasks: Sequence[Task],
-    detector: Detector,
-    options: DetectorOptions,
-    run: Run,
-    afterwards: ExitStack,
+    address: str, count: int | None, sources: int, device: str, setup: Setup, run: Run, afterwards: ExitStack
 ) -> list[Worker]:
     """By default one for each GPU, or with no GPU for each machine."""
     from rtyolo.workers.ray_link import RayLink, joined
 
-    calibrated = with_precision(detector.model, "int8") if options.precision == "int8" else None
+    calibrated = with_precision(setup.model, "int8") if setup.options["precision"] == "int8" else None
     machines, gpus = afterwards.enter_context(joined(address))
-    gpu = options.device.startswith("cuda") or (options.device == "auto" and gpus > 0)
-    if not (count := min(count or (gpus if gpu else machines), len(tasks))):
+    gpu = device.startswith("cuda") or (device == "auto" and gpus > 0)
+    if not (count := min(count or (gpus if gpu else machines), sources)):
         raise DeviceError(f"the Ray cluster has no {'GPU' if gpu else 'CPU'} to give.")
-    setup = replace(_setup(tasks, count, detector, options), devices=["cuda" if gpu else "cpu"])
-    return [RemoteWorker(RayLink(n + 1, setup, calibrated), run, run.control) for n in range(count)]
+    share = setup.share(count, ["cuda" if gpu else "cpu"])
+    return [RemoteWorker(RayLink(n + 1, share, calibrated), run, run.control) for n in range(count)]
 
 
 def for_ray(task: Task) -> Task:
@@ -111,13 +99,3 @@ def for_ray(task: Task) -> Task:
         what = "holds pictures. Try FOLDER/*.mp4" if source.is_still else "belongs to this machine"
         raise OptionError("ray", f"it takes network cameras and video files, but {source.name} {what}.")
     return replace(task, targets=task.targets.absolute())
-
-
-def _setup(tasks: Sequence[Task], count: int, detector: Detector, options: DetectorOptions) -> Setup:
-    read = ("model", "device", "names", "family")  # The model, once read, holds these.
-    rest: dict[str, Any] = {key: value for key, value in vars(options).items() if key not in read}
-    return Setup(detector.model, (), rest, _cameras(tasks, count), len(tasks) == 1)
-
-
-def _cameras(tasks: Sequence[Task], workers: int) -> int | None:
-    return -(-len(tasks) // workers) if tasks and all(task.source.reader.live for task in tasks) else None

@@ -99,6 +99,8 @@ class Run:
         else:
             crowded = self._queued and len(self._assignments) > _MOST_PREVIEWS
             assignment.last_preview = None if crowded else message.preview
+            if message.whole and assignment.marks_end:
+                assignment.announce("finished", message.status, frames=message.status.frames)
             self._end(assignment, message.status)
 
     def wait_for_room(self, source: str) -> None:

@@ -1,9 +1,10 @@
 """Prints the tables of docs/performance.md.
 
-    python -m scripts.benchmark VIDEO MODELS [--only peers wide features]
+    python -m scripts.benchmark VIDEO MODELS [--only PART ...]
 
-VIDEO is scaled to 1080p30. MODELS is a folder with yolo11n_int8_320.onnx, yolo-fastest-1.1-xl.cfg and its
-weights, and cfg/yolov3.cfg. It needs the test and bench extras, and ffmpeg, mediamtx and mosquitto on PATH.
+VIDEO is scaled to 1080p30. MODELS is a folder with the files that side_by_side.ROWS names, and
+cfg/yolov3.cfg; `tiles` reads labelled photographs from MODELS/../coco. It needs the test and bench extras,
+and ffmpeg, mediamtx and mosquitto on PATH.
 """
 
 import argparse
@@ -16,10 +17,17 @@ from pathlib import Path
 
 from rtyolo.system.cores import cores
 
-from . import features, side_by_side, wide
+from . import features, overheads, recording, side_by_side, tiles, wide
 from .bench import Bench
 
-PARTS = {"peers": side_by_side, "wide": wide, "features": features}
+PARTS = {
+    "peers": side_by_side,
+    "tiles": tiles,
+    "recording": recording,
+    "overheads": overheads,
+    "wide": wide,
+    "features": features,
+}
 
 
 def main() -> None:
@@ -29,6 +37,10 @@ def main() -> None:
     parser.add_argument("video", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--rows", nargs="+", choices=side_by_side.ROWS, default=(), help="of the part `peers`"
+    )
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another rtyolo, for `overheads`")
     parser.add_argument("--runs", type=int, default=5, help="against the peers, after one to warm the caches")
     for peer in side_by_side.PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON", help="otherwise it is installed in build/peers")
@@ -41,9 +53,16 @@ def main() -> None:
         os.environ["RTYOLO_CACHE"] = os.path.join(scratch, "cache")
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or start-up would be timed with cold caches.
         pythons = {peer: getattr(given, peer) for peer in side_by_side.PEERS}
-        bench = Bench(given.video.resolve(), given.models.resolve(), Path(scratch), given.runs, pythons)
+        bench = Bench(
+            given.video.resolve(),
+            given.models.resolve(),
+            Path(scratch),
+            given.runs,
+            pythons,
+            given.against and given.against.resolve(),
+        )
         for part in given.only:
-            PARTS[part].run(bench)
+            side_by_side.run(bench, given.rows) if part == "peers" else PARTS[part].run(bench)
     sys.exit("; ".join(bench.disagreements) or None)
 
 

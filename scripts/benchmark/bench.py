@@ -32,6 +32,8 @@ class Bench:
     scratch: Path
     runs: int
     pythons: dict[str, str | None]
+    against: Path | None = None
+    """Another checkout of rtyolo."""
     disagreements: list[str] = field(default_factory=list)
 
     @property
@@ -68,7 +70,7 @@ class Bench:
             ) as process,
         ):
             for line in process.stdout:
-                if line.startswith(b"{"):
+                if line.startswith(b"{") and b'"event"' not in line:
                     first = first or perf_counter()
                     lines.append(line)
                     peak = max(peak, _peak_kilobytes(process.pid)) if len(lines) % 10 == 1 else peak

@@ -13,10 +13,12 @@ from rtyolo.outputs.draw.annotate import annotate
 from rtyolo.outputs.mqtt.sink import MqttSink
 from rtyolo.outputs.web.snapshots import to_jpeg
 from rtyolo.picture import Picture, PixelFormat
-from rtyolo.pipeline.follow import Follower
+from rtyolo.pipeline.steps import Steps
+from rtyolo.results import JsonLine
 from rtyolo.settings.options import SourceOptions
 from rtyolo.settings.watching import RunOptions
-from rtyolo.thresholds import Thresholds
+from rtyolo.system.control import Control
+from rtyolo.workers.run import Run
 
 from .bench import Bench, heading, row
 
@@ -50,10 +52,13 @@ def report(name: str, work: Callable[[list[rtyolo.Result]], None], results: list
 
 
 def follow(**options: object) -> Callable[[list[rtyolo.Result]], None]:
+    detector = rtyolo.Detector(device="cpu")  # Only asked for its classes.
+
     def work(results: list[rtyolo.Result]) -> None:
-        follower = Follower(SourceOptions.pick(options), Thresholds())
+        steps = Steps(SourceOptions.pick(options), detector)
         for result in results:
-            follower.follow(result)
+            for step in steps:
+                result = step(result)
 
     return work
 
@@ -65,9 +70,10 @@ def view(results: list[rtyolo.Result]) -> None:
 
 def run(bench: Bench) -> None:
     def send(results: list[rtyolo.Result]) -> None:
-        with closing(MqttSink(RunOptions(mqtt=broker.url), ["crowd"])) as sink:
+        run = Run(Control())
+        with closing(MqttSink(RunOptions(mqtt=broker.url), run, run.control, run.dropped)) as sink:
             for result in results:
-                sink.write(result.to_record())
+                sink.put(JsonLine.of(result, "crowd", live=False))
 
     results = crowd()
     heading("CPU time with 100 objects at 720p", "ms a frame")

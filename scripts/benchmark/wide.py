@@ -4,18 +4,14 @@ import json
 import os
 import threading
 from pathlib import Path
-from time import perf_counter, process_time
-from unittest import mock
+from time import perf_counter
 from urllib.request import urlopen
-
-import av
 
 import rtyolo
 from harness.mediamtx import MediaMtx
 from harness.networks import write_network
 from harness.support import RTYOLO, free_port, wait_for
-from harness.toy import ffmpeg, write_clip
-from rtyolo.detect.pool import LanePool
+from harness.toy import ffmpeg
 
 from .bench import Bench, heading, row
 
@@ -68,8 +64,6 @@ def run(bench: Bench) -> None:
         row(name, f"{bench.time(*RTYOLO, *command).seconds:.2f}")
 
     heading("CPU time for a frame", "microseconds")
-    for name, microseconds in _python_cost(bench).items():
-        row(name, f"{microseconds:.0f}")
     with MediaMtx(bench.scratch) as server:
         for name, publish in ("720p, recorded", None), ("720p, recorded and published", server.url("out")):
             started = sum(os.times()[:4])  # With the process that publishes.
@@ -139,25 +133,3 @@ def _labels(bench: Bench, folder: Path) -> Path:
     document = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "person"}]}
     (path := bench.scratch / "labels.json").write_text(json.dumps(document))
     return path
-
-
-def _python_cost(bench: Bench, frames: int = 5000) -> dict[str, float]:
-    """The pipeline around a detector that returns at once, less what FFmpeg takes to decode a tiny video."""
-    clip = write_clip(bench.scratch / "tiny.mp4", frames, size=(32, 32))
-    started = process_time()
-    with av.open(clip) as video:
-        video.streams.video[0].codec_context.thread_count = 1
-        assert sum(1 for _ in video.decode(video=0)) == frames
-    decoding, costs = process_time() - started, {}
-    with rtyolo.Detector(bench.fastest, device="cpu") as detector:
-        found = detector(
-            next(iter(av.open(bench.clip(360, FRAMES)).decode(video=0))).to_ndarray(format="bgr24")
-        )
-        rtyolo.run(clip, detector=detector, max_frames=1)
-        with mock.patch.object(LanePool, "detect", lambda _, jobs, watch: [found] * len(jobs)):
-            for name, options in ("", {}), (f", writing {len(found)} boxes as JSON", {"jsonl": "/dev/null"}):
-                started = process_time()
-                rtyolo.run(clip, detector=detector, **options)
-                spent = process_time() - started - decoding
-                costs[f"the pipeline, with a detector that returns at once{name}"] = spent / frames * 1e6
-    return costs

@@ -125,7 +125,7 @@ def test_a_files_lines_and_every_event_outlast_a_cameras_end(toy, clip, mediamtx
     assert (
         sum("detections" in line for line in lines_of(tmp_path / "o.jsonl") if line["source"] == "clip") == 60
     )
-    assert sorted(event.event for event in events) == ["connected", "segment", "segment"]
+    assert sorted(event.event for event in events) == ["connected", "finished", "segment", "segment"]
 
 
 def test_every_event_is_handed_over_after_leaving_the_block(toy, tmp_path):

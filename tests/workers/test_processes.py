@@ -49,7 +49,14 @@ def test_the_output_is_the_same_for_any_number_and_a_script_needs_no_guard(toy, 
     lines = by_source(tmp_path / "two.jsonl")
     assert lines == by_source(tmp_path / "one.jsonl")
     for name in "012":
-        assert [line.get("event") for line in lines[name]].count("crossing") == 1
+        assert [line["event"] for line in lines[name] if "event" in line] == ["crossing", "finished"]
+        assert lines[name][-1] == {
+            "source": name,
+            "frame": 29,
+            "time": 0.967,
+            "event": "finished",
+            "frames": 30,
+        }
         assert (tmp_path / "two" / f"{name}.mp4").read_bytes() == (
             tmp_path / "one" / f"{name}.mp4"
         ).read_bytes()
