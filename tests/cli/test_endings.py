@@ -85,11 +85,17 @@ def test_a_closed_pipe_ends_quietly_and_finishes_the_recording(toy, tmp_path):
     assert 0 < len(frames_of(tmp_path / "out.mp4")) < 1500
 
 
-@pytest.mark.parametrize("output", ["--record", "--jsonl"])
-def test_an_existing_file_needs_overwrite(output, clip, toy, tmp_path, command):
+@pytest.mark.parametrize(
+    ("output", "first"),
+    [("--record", "Choose"), ("--jsonl", "Add to it with --append or --resume, choose")],
+)
+def test_an_existing_file_needs_overwrite(output, first, clip, toy, tmp_path, command):
     (path := tmp_path / "out.mp4").write_text("precious")
     status, _, stderr = command("run", clip, "-m", toy, output, path)
-    assert (status, stderr) == (1, f"error: {path} exists. Choose another name, or add --overwrite.\n")
+    assert (status, stderr) == (
+        1,
+        f"error: {path} exists. {first} another name, or erase it with --overwrite.\n",
+    )
     assert command("run", clip, "-m", tmp_path / "absent.onnx", output, path, "--overwrite")[0] == 1
     assert path.read_text() == "precious"
     assert command("run", clip, "-m", toy, output, path, "--overwrite", "--max-frames", 1)[0] == 0

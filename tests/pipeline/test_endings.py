@@ -129,7 +129,7 @@ def test_a_files_lines_and_every_event_outlast_a_cameras_end(toy, clip, mediamtx
 
 
 def test_every_event_is_handed_over_after_leaving_the_block(toy, tmp_path):
-    events, lines = [], {f"l{x}": f"{x},0,{x},240" for x in range(90, 140, 10)}
+    events, lines = [], {f"l{x}": f"{x},0,{x},240" for x in range(110, 160, 10)}
     video = write_clip(tmp_path / "in.mp4", 40, speed=4)
     with rtyolo.stream(
         video, model=toy, lines=lines, on_event=lambda e: time.sleep(0.3) or events.append(e)
