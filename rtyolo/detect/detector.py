@@ -17,13 +17,16 @@ from rtyolo.detect.tiles import Tiling
 from rtyolo.detections import Detections
 from rtyolo.errors import DeviceError, OptionError
 from rtyolo.geometry import Letterbox, Placement, Size
-from rtyolo.models.description import SMALLEST_FINAL_SIDE, Layout, Model, Precision
+from rtyolo.models.description import Layout, Model, Precision
 from rtyolo.models.load import load_model
 from rtyolo.picture import Picture, Pixels
 from rtyolo.settings.boxes import BoxOptions
 from rtyolo.settings.model import DetectorOptions
 from rtyolo.system.stopwatch import Stopwatch
 from rtyolo.thresholds import Thresholds
+
+_FEWEST_FINAL_PIXELS = 14_700
+"""An NMS-free head picks its best 300 cells, and at strides of 8, 16 and 32 a smaller input has fewer."""
 
 
 class Detector:
@@ -112,9 +115,11 @@ class Detector:
         description, step = self.model.description, self.model.description.size_step or 1
         views = [picture, *(self._tiling.tiles(picture) if self._tiling else [])]
         needs = [Letterbox.fit(v.size, self.size, self._placement, v.pixel_aspect).content for v in views]
+        width, height = (-(-max(sides) // step) * step for sides in zip(*needs, strict=True))
         if description.layout is Layout.FINAL:
-            needs.append(Size(*(min(side, SMALLEST_FINAL_SIDE) for side in self.size)))
-        return Size(*(-(-max(sides) // step) * step for sides in zip(*needs, strict=True)))
+            while width * height < _FEWEST_FINAL_PIXELS and (width, height) != self.size:
+                width, height = min(width + step, self.size.width), min(height + step, self.size.height)
+        return Size(width, height)
 
     def job(self, picture: Picture, size: Size, thresholds: Thresholds) -> Job:
         return Job(

@@ -138,5 +138,5 @@ def test_a_grid_that_is_not_one_is_refused(wrong):
 
 def test_a_fitted_input_holds_the_tiles_too_and_enough_cells_for_final_boxes(toy):
     panorama = blank(3200, 160)
-    assert Detector(toy, device="cpu").fitted_size(panorama) == (160, 128)
+    assert Detector(toy, device="cpu").fitted_size(panorama) == (160, 96)
     assert Detector(toy, device="cpu", tiles="16x1").fitted_size(blank(3200, 240)) == (160, 160)
