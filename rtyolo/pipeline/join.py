@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from rtyolo.look import USUAL_LOOK
 from rtyolo.outputs.draw.annotate import Scene
-from rtyolo.outputs.draw.covers import BETWEEN_SECONDS, Sighting, between
+from rtyolo.outputs.draw.covers import BETWEEN_SECONDS, Sighting, between, with_next
 from rtyolo.picture import Picture
 from rtyolo.pipeline.ordering import Ordering
 from rtyolo.pipeline.ticket import State, Ticket
@@ -51,20 +51,22 @@ class Join:
         self._wait(ticket, live)
         if ticket.state is State.ABANDONED and not live:
             return None
-        moment, latest, painter = ticket.moment, self._ordering.latest, self._painter_for(ticket.picture)
+        moment, latest = ticket.moment, self._ordering.latest
         if ticket.state is State.DONE:
             self._carried = ticket
-            return Scene(ticket.picture, ticket.result, painter=painter)
-        if latest and latest.moment.frame <= moment.frame:
+        elif latest and latest.moment.frame <= moment.frame:
             self._carried = latest
-        before = _comparable(self._carried, ticket)
-        result = before.result if before else None
+        carried = _comparable(self._carried, ticket)
+        result = carried.result if carried else None
         look = result.look if result else USUAL_LOOK
         if self._blurs:
-            after = _comparable(self._next_done(), ticket)
-            covers = between(_sighting(before), _sighting(after), moment.time, ticket.picture.size)
-            look = replace(look, covers=covers)
-        return Scene(ticket.picture, result, moment.time - (result or moment).time, look, painter)
+            before, after = _sighting(carried), _sighting(_comparable(_first_done(self._held), ticket))
+            if before and carried is ticket:
+                look = replace(look, covers=with_next(before, after))
+            else:
+                look = replace(look, covers=between(before, after, moment.time, ticket.picture.size))
+        later = moment.time - result.time if result else 0
+        return Scene(ticket.picture, result, later, look, self._painter_for(ticket.picture))
 
     def latest(self) -> Scene | None:
         """The newest frame that has a result."""
@@ -89,17 +91,15 @@ class Join:
         self._ordering.wait_until_settled(ticket, patience)
 
     def _must_hold(self) -> bool:
-        held = self._held
-        soon = held[-1].moment.time - held[0].moment.time <= BETWEEN_SECONDS
-        return soon and len(held) <= _MOST_HELD and not self._next_done()
+        """Whether a detection may still come in time for the oldest frame."""
+        oldest, *others = held = self._held
+        soon = max(held[-1].moment.time - oldest.moment.time, oldest.lasts) <= BETWEEN_SECONDS
+        return soon and len(held) <= _MOST_HELD and not _first_done(others)
 
     def _release(self, line: deque[Item]) -> Item:
         if isinstance(line[0], Ticket):
             self._held.popleft()
         return line.popleft()
-
-    def _next_done(self) -> Ticket | None:
-        return next((ticket for ticket in self._held if ticket.state is State.DONE), None)
 
     def _painter_for(self, picture: Picture) -> GpuPainter | None:
         if not picture.on_device:
@@ -111,6 +111,10 @@ class Join:
         if not painter or painter.device != device:
             painter = self._painter = GpuPainter(device)
         return painter
+
+
+def _first_done(tickets: Iterable[Ticket]) -> Ticket | None:
+    return next((ticket for ticket in tickets if ticket.state is State.DONE), None)
 
 
 def _comparable(other: Ticket | None, ticket: Ticket) -> Ticket | None:

@@ -93,6 +93,12 @@ def test_a_long_gap_between_detections_is_blurred_whole_and_loses_no_frame(clip,
     assert not any(sharp(pixels).any() for pixels in frames[5:35]) and sharp(frames[40]).any()
 
 
+def test_an_object_is_hidden_in_the_detected_frame_before_the_one_that_finds_it(toy, tmp_path):
+    missed = np.repeat(striped()[..., 1:2], 3, axis=2)  # Grey, so the model sees nothing.
+    frames = recorded(iter([missed, missed, striped()]), toy, tmp_path)
+    assert sharp(frames[0]).all() and block_is_hidden(frames[1]) and sharp(frames[1])[:, 200:].all()
+
+
 def test_stills_plots_and_crops_are_blurred_and_one_still_leaves_no_mark_on_the_next(toy, tmp_path):
     (folder := tmp_path / "in").mkdir()
     for name, shift in (("a", 0), ("b", 160)):

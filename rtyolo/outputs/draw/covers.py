@@ -61,6 +61,15 @@ class Memory:
         return (*covers, *_plain(held))
 
 
+def with_next(own: Sighting, after: Sighting | None) -> tuple[Cover, ...]:
+    """For a frame that the detector saw: what it finds next may have been there already, and been missed."""
+    if not (after and 0 < after.time - own.time <= BETWEEN_SECONDS):
+        return tuple(own.covers)
+    later = _boxes(after)
+    new = later[~_within(later, _boxes(own), 2 * _MARGIN)]
+    return (*own.covers, *_plain(_grown(new, _SPEED / 2 * (after.time - own.time))))
+
+
 def between(before: Sighting | None, after: Sighting | None, time: float, size: Size) -> tuple[Cover, ...]:
     """For a frame that the detector passed over. Masks would be out of date, so their boxes stand in."""
     sides = [side for side in (before, after) if side]
@@ -68,7 +77,7 @@ def between(before: Sighting | None, after: Sighting | None, time: float, size: 
         sides = [side for side in sides if abs(side.time - time) <= _BESIDE_SECONDS]
     if not sides:
         return everything(size)
-    boxes = [np.array([cover.box for cover in side.covers], np.float32).reshape(-1, 4) for side in sides]
+    boxes = list(map(_boxes, sides))
     gaps = [abs(side.time - time) for side in sides]
     if len(sides) == 1:
         return tuple(_plain(_grown(boxes[0], 2 * _SPEED * gaps[0])))
@@ -79,6 +88,10 @@ def between(before: Sighting | None, after: Sighting | None, time: float, size: 
         start, end = _partners(own, other, _FASTEST * seconds)
         parts.append(_grown(start + (end - start) * (gap / (seconds or 1)), _SPEED / 2 * min(gaps)))
     return tuple(_plain(np.concatenate(parts)))
+
+
+def _boxes(sighting: Sighting) -> Any:
+    return np.array([cover.box for cover in sighting.covers], np.float32).reshape(-1, 4)
 
 
 def _partners(boxes: Any, others: Any, reach: float) -> tuple[Any, Any]:
