@@ -64,7 +64,9 @@ class Routes:
             "stages": {stage: {"seconds": seconds, "frames": frames} for stage, (seconds, frames) in totals},
             "events": self._recent.records(),
         }
-        return web.json_response(answer)
+        response = web.json_response(answer)
+        response.enable_compression()
+        return response
 
     async def _hold(self) -> None:
         """A page always has a request waiting here, so it hears at once when the run ends."""

@@ -62,7 +62,7 @@ export class Feed {
     } finally {
       // On a slow link, smaller pictures are better than older ones.
       const took = performance.now() - askedAt;
-      if (took > 1500) this.#widest = Math.max(WIDTHS.indexOf(width) - 1, 0);
+      if (took > 1500) this.#widest = Math.max(WIDTHS.findLastIndex((one) => one < width * Math.sqrt(1000 / took)), 0);
       else if (took < 300 && this.askedAt === askedAt) this.#widest = Math.min(this.#widest + 1, WIDTHS.length - 1);
     }
   }
