@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import logging
+import re
 import ssl
 import threading
 from collections import Counter
@@ -12,10 +13,10 @@ from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from time import monotonic
 from urllib.parse import quote
 
-from rtyolo.errors import OutputError, first_line
+from rtyolo.errors import OptionError, OutputError, first_line
 from rtyolo.outputs.sinks import MOST_EVENTS, Dropped
 from rtyolo.results import JsonLine
-from rtyolo.settings.urls import Url
+from rtyolo.settings.urls import Url, expand
 from rtyolo.settings.watching import RunOptions, secret_url
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.queue import BoundedQueue
@@ -66,7 +67,13 @@ class Receiver:
 
 class Webhook:
     def __init__(self, options: RunOptions, control: Control, dropped: Dropped) -> None:
-        self._receiver = Receiver(secret_url("webhook", options.webhook or "", "http"))
+        url = secret_url("webhook", options.webhook or "", "http")
+        if url.username is not None and re.search(r"://.*[/?#].*@", expand(options.webhook or "")):
+            # Either side of that @ could be the host.
+            raise OptionError(
+                "webhook", "with a login, write / ? # in a password as %2F %3F %23, and a later @ as %40."
+            )
+        self._receiver = Receiver(url)
         self._control, self._dropped = control, dropped
         self._queue: BoundedQueue[JsonLine] = BoundedQueue()
         self._posting: list[JsonLine] = []

@@ -33,7 +33,7 @@ def secret_url(key: str, typed: str, scheme: str) -> Url:
     except UsageError:
         raise OptionError(key, f"this is not a URL such as {scheme}://user:password@host/path.") from None
     except UnicodeError:
-        raise OptionError(key, f"{url.host} is not a host name.") from None
+        raise OptionError(key, f"the host in {url} is not a host name.") from None
     if url.scheme not in (scheme, f"{scheme}s"):
         raise OptionError(key, f"{url} does not start with {scheme}:// or {scheme}s://.")
     return url

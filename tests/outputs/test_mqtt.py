@@ -16,7 +16,7 @@ from harness.mosquitto import Mosquitto, certificate
 from harness.support import RTYOLO, free_port, wait_for
 from harness.toy import lines_of, scene, write_clip
 from rtyolo.errors import OutputError
-from rtyolo.outputs.mqtt import sender
+from rtyolo.outputs.mqtt import retained, sender
 from rtyolo.outputs.mqtt.sink import MqttSink
 from rtyolo.settings.watching import RunOptions
 from tests.staged import StagedRun, line
@@ -282,7 +282,8 @@ def test_a_late_subscriber_gets_a_cameras_counts_picture_and_discovery(broker, m
     assert entities['the "bay" objects']["value_template"] == template
 
 
-def test_an_event_brings_a_picture_and_a_restarted_broker_is_told_everything_again(broker, tmp_path):
+def test_an_event_brings_a_picture_and_a_restarted_broker_is_told_everything_again(broker, monkeypatch):
+    monkeypatch.setattr(retained, "SNAPSHOT_GAP_SECONDS", 0)
     with sink_for(run := StagedRun("cam"), broker.url, mqtt_snapshot=1000) as sink:
         with broker.subscriber() as heard:
             for pictures, event in (1, None), (2, "crossing"):

@@ -120,7 +120,15 @@ def test_tls_checks_the_receiver(tmp_path, monkeypatch, caplog):
     assert frames(server) == [1] and "certificate is not trusted" in caplog.text
 
 
-@pytest.mark.parametrize("typed", ["hooks.example/s3cret", "ftp://127.0.0.1/s3cret", "https:/a/s3cret"])
-def test_a_wrong_url_gets_one_line_that_does_not_repeat_it(command, toy, clip, typed):
+@pytest.mark.parametrize(
+    ("typed", "problem"),
+    [
+        ("hooks.example/s3cret", "such as http://"),
+        ("ftp://127.0.0.1/s3cret", "does not start with http://"),
+        ("https:/a/s3cret", "such as http://"),
+        ("http://me:s3cret@127.0.0.1/to@localhost", "%40"),
+    ],
+)
+def test_a_wrong_url_gets_one_line_that_does_not_repeat_it(command, toy, clip, typed, problem):
     status, _, errors = command("run", clip, "-m", toy, "--webhook", typed)
-    assert status == 2 and "http://" in errors and errors.count("\n") == 1 and "s3cret" not in errors
+    assert status == 2 and problem in errors and errors.count("\n") == 1 and "s3cret" not in errors

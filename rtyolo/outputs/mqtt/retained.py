@@ -25,6 +25,8 @@ ROUND_SECONDS = 0.25
 IN_VIEW_ROUNDS = 8
 """An object stays in view for this many rounds, so that a missed frame switches no light off."""
 SNAPSHOT_WIDTH = 1280
+SNAPSHOT_GAP_SECONDS = 1.0
+"""However many events a camera has."""
 CORE_SHARE = 0.1
 """The most of one core that pictures may take."""
 
@@ -38,6 +40,7 @@ class _Camera:
     """Only a camera that has been online needs a last will."""
     result: JsonLine | None = None
     in_view: deque[Counter[str]] = field(default_factory=lambda: deque(maxlen=IN_VIEW_ROUNDS))
+    pictured_at: float = 0
     picture_due: float = 0
     said: dict[str, bytes] = field(default_factory=dict)
 
@@ -62,7 +65,7 @@ class Retained:
             if not event:
                 camera.result = line
             elif event in _WORTH_A_PICTURE:
-                camera.picture_due = min(camera.picture_due, monotonic())
+                camera.picture_due = min(camera.picture_due, camera.pictured_at + SNAPSHOT_GAP_SECONDS)
             if event in ("connected", "disconnected") and camera.presence:
                 camera.presence.set(event == "connected")
             elif event == "connected":
@@ -127,7 +130,7 @@ class Retained:
     def _send_picture(self, camera: _Camera) -> None:
         started, cpu = monotonic(), thread_time()
         if preview := self._monitor.preview(camera.name):
-            camera.picture_due = started + self._options.mqtt_snapshot
+            camera.pictured_at, camera.picture_due = started, started + self._options.mqtt_snapshot
             jpeg = to_jpeg(preview.picture, SNAPSHOT_WIDTH)
             self._sender.send(Message(self._topics.of(camera.name, "snapshot"), jpeg))
             self._paid_until = max(self._paid_until, started) + (thread_time() - cpu) / CORE_SHARE
