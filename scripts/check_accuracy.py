@@ -28,8 +28,16 @@ ROWS = [  # Model, options, figure, reference, bound.
     ("yolov5n_fp16.onnx", {}, "ap", 0.260, 0.01),
     ("yolo11n_int8_320.onnx", {}, "ap", 0.265, 0.01),
     ("yolov10n_int8_640.onnx", {}, "ap", 0.366, 0.01),
+    ("yolov8n.onnx", {}, "ap", 0.348, 0.01),
+    ("deimv2_atto.onnx", {}, "ap", 0.223, 0.01),
+    ("yolov8n-seg_int8_320.onnx", {}, "ap", 0.266, 0.01),
+    ("yolo26n-seg_int8_640.onnx", {}, "ap", 0.369, 0.01),
+    ("yolo11n-pose.onnx", {}, "ap", 0.479, 0.01),
 ]
-CONVERTED = ["yolo-fastest-1.1-xl.cfg", "yolox_nano.onnx", "yolo11n_int8_320.onnx"]
+SHAPES = {"-seg": "masks", "-pose": "keypoints"}
+"""What a model with this in its name is scored on, in coco-shapes/."""
+CONVERTED = {"int8": ["yolo-fastest-1.1-xl.cfg", "yolox_nano.onnx", "yolo11n_int8_320.onnx"]}
+CONVERTED["fp16"] = [*CONVERTED["int8"], "deimv2_atto.onnx", "yolov8n-seg_int8_320.onnx"]
 MOST_LOSS = {"fp16": 0.003, "int8": 0.015}
 
 
@@ -67,15 +75,18 @@ def builds(path, size):
 
 def check(shared, parts):
     """Yields a line, and whether it passed."""
-    dataset, measured = read_coco(shared / "coco/annotations.json", shared / "coco/images"), {}
+    measured = {}
 
-    def detector(name, kind=Detector, **options):
-        return kind(shared / "models" / name, device="cpu", conf=0.005, **options)
+    def detector(name, kind=Detector, conf=0.005, **options):
+        return kind(shared / "models" / name, device="cpu", conf=conf, **options)
 
     def accuracy(name, **options):
         if (key := (name, *options.values())) not in measured:
-            with detector(name, **options) as made:
-                measured[key] = evaluate(made, dataset)
+            shape = next((shape for clue, shape in SHAPES.items() if clue in name), None)
+            labels = shared / (f"coco-shapes/{shape}.json" if shape else "coco/annotations.json")
+            with detector(name, conf=0.05 if shape else 0.005, **options) as made:
+                found = evaluate(made, read_coco(labels, labels.with_name("images")))
+            measured[key] = getattr(found, shape) if shape else found
         return measured[key]
 
     for name, options, figure, reference, bound in ROWS * ("rows" in parts):
@@ -84,7 +95,7 @@ def check(shared, parts):
         line = f"{title}: AP {found.ap:.4f}, AP50 {found.ap50:.4f}; reference {figure.upper()} {reference}"
         yield line, abs(getattr(found, figure) - reference) <= bound
     for precision in (part for part in parts if part in MOST_LOSS):
-        for name in CONVERTED:
+        for name in CONVERTED[precision]:
             plain = detector(name)
             if precision == "int8":
                 yield f"{name}: {' '.join(calibrate(plain, shared / 'video').lines())}", True

@@ -105,10 +105,10 @@ def _max_pool(x, *, kernel_shape, strides=(1, 1), pads=(0, 0, 0, 0), auto_pad=b"
 
 
 def _resize(x, _roi=None, scales=None, sizes=None, *, mode=b"nearest", **_):
-    if mode != b"nearest":
+    if mode not in (b"nearest", b"linear"):
         raise NotImplementedError(f"Resize in {mode.decode()} mode")
     size = sizes[2:] if sizes else [int(n * scale) for n, scale in zip(x.shape[2:], scales[2:], strict=True)]
-    return functional.interpolate(x, size)
+    return functional.interpolate(x, size, mode="nearest" if mode == b"nearest" else "bilinear")
 
 
 def _slice(x, starts, ends, axes=None, steps=None):
@@ -133,18 +133,33 @@ def _reshape(x, shape, allowzero=0):
     return x.reshape([x.shape[axis] if n == 0 and not allowzero else n for axis, n in enumerate(shape)])
 
 
+def _average_pool(x, *, kernel_shape, strides=(1, 1), pads=(0, 0), ceil_mode=0, count_include_pad=0, **_):
+    return functional.avg_pool2d(x, kernel_shape, strides, pads[:2], bool(ceil_mode), bool(count_include_pad))
+
+
+def _conv_transpose(x, weight, bias=None, *, strides=(1, 1), pads=(0, 0), group=1, **_):
+    return functional.conv_transpose2d(x, weight, bias, strides, pads[:2], groups=group)
+
+
+def _reduce(function):
+    return lambda x, over=None, axes=None, keepdims=1, **_: function(x, over or axes, bool(keepdims))
+
+
 def _batch_norm(x, scale, bias, mean, variance, epsilon=1e-5, **_):
     return functional.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": torch.add,
+    "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": lambda x, to, **_: x.to(TYPES[to]),
     "Clip": lambda x, low=None, high=None: x.clamp(low, high),
     "Concat": lambda *xs, axis: torch.cat(xs, axis),
     "ConstantOfShape": lambda shape, value: _tensor(value).reshape(()).expand(shape),
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Cos": torch.cos,
     "Div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
     "Equal": torch.eq,
     "Exp": torch.exp,
@@ -153,11 +168,16 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Floor": torch.floor,
     "Gather": lambda x, index, axis=0: x[(slice(None),) * (axis % x.ndim) + (index,)],
     "GatherElements": lambda x, index, axis=0: x.gather(axis, index),
+    "Gemm": lambda x, w, bias, transB=0, **_: x @ (w.T if transB else w) + bias,
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
+    "GridSample": lambda x, grid, align_corners=0, **_: functional.grid_sample(
+        x, grid, align_corners=bool(align_corners)
+    ),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (x * alpha + beta).clamp(0, 1),
     "HardSwish": functional.hardswish,
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
+    "Log": torch.log,
     "MatMul": torch.matmul,
     "MaxPool": _max_pool,
     "Mish": functional.mish,
@@ -166,16 +186,20 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Pad": lambda x, pads, value=None, mode=b"constant": _padded(x, pads, value or 0),
     "Pow": lambda a, b: torch.pow(a, b).to(a.dtype),
     "Range": torch.arange,
-    "ReduceMax": lambda x, over=None, axes=None, keepdims=1, **_: x.amax(over or axes, bool(keepdims)),
+    "ReduceMax": _reduce(torch.amax),
+    "ReduceMean": _reduce(torch.mean),
+    "ReduceSum": _reduce(torch.sum),
     "Relu": torch.relu,
     "Reshape": _reshape,
     "Resize": _resize,
     "Shape": lambda x, start=0, end=None: torch.tensor(x.shape[start:end]),
     "Sigmoid": torch.sigmoid,
+    "Sin": torch.sin,
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Softplus": functional.softplus,
     "Split": _split,
+    "Sqrt": torch.sqrt,
     "Squeeze": lambda x, where=None, axes=None: x.squeeze(where or axes) if where or axes else x.squeeze(),
     "Sub": torch.sub,
     "Tanh": torch.tanh,
@@ -192,6 +216,8 @@ DATA_INPUTS = {"ConstantOfShape": 0, "Range": 0} | dict.fromkeys(
         "Expand",
         "Pad",
         "ReduceMax",
+        "ReduceMean",
+        "ReduceSum",
         "Reshape",
         "Resize",
         "Slice",

@@ -19,7 +19,7 @@ from rtyolo.errors import ModelError
 from rtyolo.models.evidence import Evidence, are_normalised_centres, are_scores, grids
 from rtyolo.models.families import DETRS, Interpretation
 from rtyolo.models.graph import Graph
-from rtyolo.models.metadata import states_rtdetr
+from rtyolo.models.metadata import stated_logits, states_rtdetr
 from rtyolo.models.refusals import other_inputs
 
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32).reshape(
@@ -57,8 +57,8 @@ def rewrite(graph: Graph, evidence: Evidence, asked: Sequence[str], sized: bool)
     likely = bool(asked) or roboflow or any(node.op_type == "GridSample" for node in graph.nodes)
     if roboflow and len(rest) > 1:
         raise ModelError(
-            f"{evidence.name} is an RF-DETR segmentation model, whose masks rtyolo doesn't read. "
-            "Export a detector, as with `RFDETRBase().export()`, or a YOLO -seg model."
+            f"{evidence.name} is an RF-DETR segmentation or keypoint model, which rtyolo doesn't read. "
+            "Export a detector, as with `RFDETRNano().export()`, or a YOLO -seg or -pose model."
         )
     if boxes and sized and [value.shape for value in rest.values()] == [outputs[boxes].shape[:2]] * 2:
         labels, scores = sorted(rest, key=lambda name: rest[name].dtype.kind == "f" and "label" not in name)
@@ -109,8 +109,14 @@ def _from_logits(
     graph: Graph, boxes: str, logits: str, queries: int, classes: int
 ) -> tuple[tuple[str, str, str], int]:
     """The best scores of all, so that a query may stand for several classes."""
-    if classes == 91:
-        logits, classes = graph.add("Gather", logits, _COCO_IDS, axis=2), len(_COCO_IDS)
+    named = {
+        place: name for place, name in sorted(stated_logits(graph.metadata).items()) if 0 <= place < classes
+    }
+    if named:
+        graph.metadata["names"] = repr(list(named.values()))
+    if named or classes == 91:
+        used = np.array(list(named)) if named else _COCO_IDS
+        logits, classes = graph.add("Gather", logits, used, axis=2), len(used)
     flat = graph.add("Reshape", graph.add("Sigmoid", logits), np.array([0, -1]))
     scores, places = graph.best(flat, min(_BEST, queries * classes))
     query = graph.add("Div", places, np.array(classes))

@@ -101,7 +101,8 @@ def _evidence(name: str, graph: Graph, classes: int | None) -> Evidence:
 def _read(name: str, graph: Graph, evidence: Evidence, asked: Sequence[str], sized: bool) -> _Trial:
     """Leaves the graph with the outputs of its layout, and no others."""
     if way := detr.rewrite(graph, evidence, asked, sized):
-        return _Trial(name, way, way.describe(evidence), Probe(name, graph).values(evidence.size))
+        description = way.describe(replace(evidence, metadata=graph.metadata))
+        return _Trial(name, way, description, Probe(name, graph).values(evidence.size))
     way = recognise(evidence, asked)
     if sized:
         raise ModelError(f"{name} has 2 inputs, but isn't a DETR. A YOLO has one, for pictures.")

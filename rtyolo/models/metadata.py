@@ -1,6 +1,7 @@
 """What an export says of itself. People edit it by hand, so whatever makes no sense counts as unsaid."""
 
 import ast
+import json
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,14 @@ def stated_names(metadata: Metadata) -> tuple[str, ...]:
         if isinstance(names, list | tuple):
             return tuple(str(name).encode(errors="replace").decode() for name in names)
     return ()
+
+
+def stated_logits(metadata: Metadata) -> dict[int, str]:
+    """RF-DETR's name for each logit that stands for a class."""
+    with suppress(*_NONSENSE, AttributeError):
+        named = json.loads(metadata["rfdetr_inference"])["class_id_to_name"]
+        return {int(place): str(name) for place, name in named.items()}
+    return {}
 
 
 def stated_task(metadata: Metadata) -> str:

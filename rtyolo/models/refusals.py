@@ -24,8 +24,8 @@ _OTHER_FORMATS = (
     ".mnn",
 )
 _CHECKPOINTS = {
-    "rfdetr": ("an RF-DETR", "RFDETRBase(pretrain_weights={path!r}).export()"),
-    "checkpointbest": ("an RF-DETR", "RFDETRBase(pretrain_weights={path!r}).export()"),
+    "rfdetr": ("an RF-DETR", "rfdetr.from_checkpoint({path!r}).export()"),
+    "checkpointbest": ("an RF-DETR", "rfdetr.from_checkpoint({path!r}).export()"),
     "rtdetr": ("an RT-DETR", "python tools/export_onnx.py -c CONFIG.yml -r {quoted}"),
     "dfine": ("a D-FINE", "python tools/deployment/export_onnx.py -c CONFIG.yml -r {quoted}"),
     "deim": ("a DEIM", "python tools/deployment/export_onnx.py -c CONFIG.yml -r {quoted}"),

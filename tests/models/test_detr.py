@@ -11,9 +11,10 @@ from tests.models.exports import Builder
 RED = 0.8
 PLAIN, NORMALISED = (1 / (1 + np.exp(-red)) for red in (RED, (RED - 0.485) / 0.229))
 QUERIES = 100
+PETS = '{"class_id_to_name": {"1": "cat", "2": "dog"}, "backend": null}'
 
 
-def write_detr(path, kind, classes=3, patch=4, wanted=2):
+def write_detr(path, kind, classes=3, patch=4, wanted=2, metadata=None):
     """The first query is the picture's lower right quarter, of class `wanted`."""
     build = Builder()
     kernel = np.zeros((1, 3, patch, patch))
@@ -36,7 +37,7 @@ def write_detr(path, kind, classes=3, patch=4, wanted=2):
         "roboflow, with masks": {"dets": boxes, "labels": logits, "masks": build.Relu("x")},
     }[kind]
     build.nodes += [helper.make_node("Identity", [tensor], [name]) for name, tensor in outputs.items()]
-    model = build.model(["n", 3, 64, 96], list(outputs))
+    model = build.model(["n", 3, 64, 96], list(outputs), metadata)
     if kind == "authors":
         model.graph.input.append(helper.make_tensor_value_info("sizes", TensorProto.INT64, ["n", 2]))
         model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
@@ -56,6 +57,7 @@ def write_detr(path, kind, classes=3, patch=4, wanted=2):
         ({"kind": "ultralytics, older", "classes": 2, "wanted": 1}, None, PLAIN, "class1"),
         ({"kind": "roboflow"}, None, NORMALISED, "class2"),
         ({"kind": "roboflow", "classes": 91, "wanted": 13}, None, NORMALISED, "stop sign"),
+        ({"kind": "roboflow", "classes": 4, "metadata": {"rfdetr_inference": PETS}}, None, NORMALISED, "dog"),
     ],
 )
 def test_the_box_is_in_the_stretched_pictures_pixels(tmp_path, options, family, score, label):
@@ -67,7 +69,7 @@ def test_the_box_is_in_the_stretched_pictures_pixels(tmp_path, options, family, 
 
 
 def test_what_cannot_be_read_is_named(tmp_path):
-    with pytest.raises(ModelError, match=r"is an RF-DETR segmentation model.*export\(\)"):
+    with pytest.raises(ModelError, match=r"is an RF-DETR segmentation .*export\(\)"):
         Detector(write_detr(tmp_path / "m.onnx", "roboflow, with masks"), device="cpu")
     with pytest.raises(
         ModelError, match=r"is a D-FINE checkpoint.*export_onnx\.py -c CONFIG\.yml -r dfine_s"
