@@ -37,7 +37,7 @@ class Archive:
         self._name, self._keep, self.mark, self._with_snapshots = name, keep, mark, with_snapshots
         self._known: dict[Path, _Kept | None] = {}
         self._credit = 0
-        """Bytes deleted to make room, less those written since."""
+        """Bytes deleted to make room, less twice those written since."""
         self._warned = False
 
     @property
@@ -66,10 +66,10 @@ class Archive:
 
     def with_room(self, folder: Path, size: int, write: Callable[[], T]) -> T:
         """Call `write`, which adds `size` bytes and can be tried again."""
-        # We free only as much as we use, so whatever else fills the disk can't wipe the archive.
+        # Freeing twice what we use leaves some for others, and yet they can't wipe the archive at once.
         if self._credit <= 0 and _nearly_full(folder):
             self._make_room(folder)
-        self._credit, freed = max(self._credit - size, 0), 0
+        self._credit, freed = max(self._credit - 2 * size, 0), 0
         while True:
             try:
                 return write()

@@ -237,6 +237,8 @@ class VideoOutput:
             with suppress(av.FFmpegError, OutputError):
                 self._close_sinks()
             self._release()
+            if self._status.recording and not Path(self._status.recording).exists():
+                self._status.recording = None
             if isinstance(error, OutputError):
                 raise
             raise OutputError(f"can't encode {self._source.name}: {first_line(error)}.") from None
