@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -41,16 +42,18 @@ def joined(address: str) -> Iterator[tuple[int, int]]:
         if address != "auto":  # Ray itself would go on trying for many minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ours = signal.getsignal(signal.SIGTERM)
         ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+        signal.signal(signal.SIGTERM, ours)  # Ray's own would exit with the recordings still open.
     except (OSError, RuntimeError, ValueError, RayError) as error:
         raise DeviceError(f"can't join Ray at {address}: {first_line(error).rstrip('.')}.") from None
-    try:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        # Ray prints news of dead workers, which would land among our JSON Lines.
-        with redirect_stdout(sys.stderr):
+    # Ray prints news of dead workers, which would land among our JSON Lines.
+    with redirect_stdout(sys.stderr):
+        try:
+            nodes = [one["Resources"] for one in ray.nodes() if one["Alive"] and one["Resources"].get("CPU")]
             yield len(nodes), int(sum(node.get("GPU", 0) for node in nodes))
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 class RayLink:

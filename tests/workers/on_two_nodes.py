@@ -118,7 +118,7 @@ def test_a_site_outlives_its_workers_and_a_node(tmp_path, tmp_path_factory, medi
             assert run.communicate(timeout=PATIENCE)[0] == b""
         finally:
             print(log.read_text())
-        wait_for(lambda: ("site/status", "offline") in heard)
+        heard.wait_until("site/status", "offline")
 
     # The broken video is the one loss, and is named as the user knows it.
     assert run.returncode == 1
@@ -141,7 +141,7 @@ def test_a_site_outlives_its_workers_and_a_node(tmp_path, tmp_path_factory, medi
         assert sum(bool(frames_of(path)) for path in recordings) >= shifts
         assert f'rtyolo_source_up{{source="{camera}"}} 1.0' in metrics
         assert f'rtyolo_reconnects_total{{source="{camera}"}} {shifts - 1}.0' in metrics
-        said = [word for topic, word in heard if topic == f"site/{camera}/availability"]
+        said = heard.words(f"site/{camera}/availability")
         assert sum(a != b for a, b in pairwise(said)) >= 2 * shifts - 2
         print(
             camera, "resumed after", sorted(round(b["time"] - a["time"], 1) for a, b in pairs)[1 - shifts :]
