@@ -33,7 +33,8 @@ def merge(views: Sequence[Window], found: Sequence[Detections], limit: int) -> D
     is_cut = _is_cut(every.boxes, windows[view_ids], windows[0])
     groups = _groups(every, windows[view_ids], view_ids.tolist())
 
-    cut_short, seen_better = is_cut.tolist(), _seen_better(every.boxes, is_cut, windows).tolist()
+    seen_better = _seen_better(every.boxes, is_cut | (view_ids == 0), windows).tolist()
+    cut_short = is_cut.tolist()
     scores, leaders, surest = every.scores.tolist(), [], []
     for group in groups:
         # A faint box from the shrunken whole picture is a worse guide than the tiles' sure pieces.
@@ -74,10 +75,13 @@ def _is_cut(boxes: Boxes, windows: Boxes, picture: NDArray[np.float32]) -> NDArr
     return np.asarray(((room < margins) & (windows != picture)).any(axis=-1))
 
 
-def _seen_better(boxes: Boxes, is_cut: NDArray[np.bool_], windows: Boxes) -> NDArray[np.bool_]:
-    """Whether a cut box lies well within another tile, which would have found the object if it were one."""
+def _seen_better(boxes: Boxes, poorly_seen: NDArray[np.bool_], windows: Boxes) -> NDArray[np.bool_]:
+    """Whether a box that is cut, or from the shrunken whole picture, lies well within another tile.
+
+    That tile would have found the object, if it were one.
+    """
     seen = np.zeros(len(boxes), bool)
-    seen[is_cut] = ~_is_cut(boxes[is_cut, None], windows[1:], windows[0]).all(axis=1)
+    seen[poorly_seen] = ~_is_cut(boxes[poorly_seen, None], windows[1:], windows[0]).all(axis=1)
     return seen
 
 

@@ -75,7 +75,7 @@ def write_video(path, pictures, codec="libx264", pixels="yuv420p", degrees=0, **
     options = {"preset": "veryfast"} | options if codec.startswith("libx") else options
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 30, options, width=width, height=height, pix_fmt=pixels)
-        stream.bit_rate = round(5e6 * width * height / (FULL_HD.width * FULL_HD.height))
+        stream.codec_context.bit_rate = round(5e6 * width * height / (FULL_HD.width * FULL_HD.height))
         if degrees:
             stream.set_display_rotation(degrees)
         for picture in pictures:

@@ -86,7 +86,8 @@ def test_neighbours_other_classes_and_an_object_inside_another_stay_apart():
     assert merged(objects[:1], objects, objects, limit=2) == objects[:2]
 
 
-def test_a_sliver_goes_when_the_tile_that_sees_past_it_finds_nothing():
+def test_a_box_goes_when_a_tile_that_sees_it_better_finds_nothing():
+    assert merged([(SMALL, 0.9, 0), (WIDE, 0.8, 0)], [], []) == [(WIDE, 0.8, 0)]
     assert merged([], [([190, 20, 230, 80], 0.9, 1)], []) == []
     assert merged([], [(WIDE, 0.9, 1)], []) == [([100, 20, 200, 80], 0.9, 1)]
 
