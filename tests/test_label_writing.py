@@ -129,3 +129,12 @@ def test_a_clash_is_refused_before_anything_is_written(tmp_path, names, words):
     with pytest.raises((OutputError, UsageError), match=words):
         label(tmp_path / "out", paths, FOUND, overwrite=True)
     assert list((tmp_path / "out").iterdir()) == [mine] and not mine.is_symlink()
+
+
+def test_further_pages_are_left_out_and_that_is_said_once(tmp_path, caplog):
+    (path,) = pictures(tmp_path, "in/scan.tif")
+    labels = Labels(LabelOptions(labels=str(tmp_path / "out")), [path], False)
+    for source, found in ((path, FOUND), (f"{path}#2", FOUND[:0]), (f"{path}#3", FOUND[:0])):
+        labels.write(Result(str(source), 0, 0, None, found, Picture((np.zeros((100, 200, 3), np.uint8),))))
+    assert labels.written == 1 and len(read_dataset(tmp_path / "out").examples[0].boxes) == 1
+    assert caplog.text.count("is not labelled") == 1

@@ -1,5 +1,6 @@
 """What `--labels` makes of a run's results, in either format."""
 
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,8 @@ from rtyolo.errors import UsageError
 from rtyolo.outputs.files import Claims
 from rtyolo.results import Result
 from rtyolo.settings.labels import LabelOptions
+
+log = logging.getLogger("rtyolo")
 
 SEEN = 0.5
 """A keypoint that scores less is written as not labelled."""
@@ -37,10 +40,16 @@ class Labels:
         kind = CocoFile if self.path.suffix.lower() == ".json" else YoloFolder
         self._format = kind(self.path, root, paths, overwrite, claims or Claims(paths))
         self._names: list[str] = []
+        self._passed_over = False
 
     def write(self, result: Result) -> None:
         """A label file knows only a picture's first page, so any other result is passed over."""
         if (picture := Path(os.path.abspath(result.source))) not in self._waiting:
+            if not self._passed_over:
+                log.warning(
+                    "%s is not labelled, nor any like it: labels cover a picture's first page.", result.source
+                )
+            self._passed_over = True
             return
         del self._waiting[picture]
         found = result.detections
