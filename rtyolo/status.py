@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from rtyolo.geometry import Size
@@ -51,6 +51,11 @@ class SourceStatus:
     labels: Counter[str] = field(default_factory=Counter)
     """For still pictures, the boxes by label."""
     last_track_id: int = 0
+
+    def aged(self, seconds: float) -> SourceStatus:
+        """A copy, as it stands after this long with no news."""
+        age = None if self.frame_age_seconds is None else self.frame_age_seconds + seconds
+        return replace(self, dropped=dict(self.dropped), frame_age_seconds=age)
 
     def drop(self, output: str, count: int = 1) -> None:
         if count:

@@ -29,7 +29,7 @@ class Task:
     """Send each result whole, with its frame."""
     steps: tuple[CallerStep, ...] = ()
     earlier: SourceStatus | None = None
-    """A camera whose worker was lost goes on from these frames, times, ids and counts."""
+    """A camera whose worker was lost goes on from these frames, ids and counts. Its time ran on meanwhile."""
 
 
 class Found(NamedTuple):

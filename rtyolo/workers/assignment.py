@@ -57,8 +57,7 @@ class Assignment:
         source = replace(source, options=replace(source.options, overwrite=False))
         earlier = None
         if status.live:
-            silence = time.monotonic() - self._lost_at if status.frames else 0
-            earlier = replace(status, time=status.time + silence, dropped=dict(status.dropped), stopped=False)
+            earlier = replace(status.aged(time.monotonic() - self._lost_at), stopped=False)
         return replace(self._task, source=source, earlier=earlier)
 
     def give(self, line: JsonLine) -> None:
@@ -85,7 +84,7 @@ class Assignment:
     def interrupt(self, status: SourceStatus) -> None:
         """Its worker is lost."""
         self.interruptions, self._reached = self.interruptions + 1, 0
-        self._lost_at = time.monotonic() - (status.frame_age_seconds or 0)
+        self._lost_at = time.monotonic()
         reason = "its worker was lost"
         state = "reconnecting" if status.live and status.frames else "connecting"
         self._status = replace(status, state=state, fps=0, problem=reason)  # type: ignore[arg-type]

@@ -76,11 +76,8 @@ class RemoteWorker:
                 self._changes[self._held[source][0]].append(source)
 
     def status(self, source: str) -> SourceStatus | None:
-        if not (held := self._held.get(source)):
-            return None
-        _, status, heard_at = held
-        age = status.frame_age_seconds
-        return replace(status, frame_age_seconds=age if age is None else age + perf_counter() - heard_at)
+        held = self._held.get(source)
+        return held[1].aged(perf_counter() - held[2]) if held else None
 
     def preview(self, source: str) -> Preview | None:
         status = self.status(source)
@@ -160,7 +157,8 @@ class RemoteWorker:
         if isinstance(change, str):
             return change
         try:
-            return self._link.carry(change)
+            earlier = change.earlier and self.status(change.source.name)  # Older, by the worker's start.
+            return self._link.carry(replace(change, earlier=earlier))
         except SourceError as error:
             status = replace(self._held.pop(change.source.name)[1], state="failed", problem=str(error))
             self._listener.hear(Loss(status.name, status.live, str(error)))

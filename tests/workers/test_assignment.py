@@ -56,7 +56,7 @@ def test_a_camera_goes_on_from_where_it_was():
     assert camera.status().state == "reconnecting"
     assert [(line.event.event, line.frame, line.time) for line in kept] == [("disconnected", 29, 2.9)]
     earlier = camera.task().earlier
-    assert (earlier.frames, earlier.tally) == (30, tally) and 7.9 <= earlier.time < 60
+    assert (earlier.frames, earlier.time, earlier.tally) == (30, 2.9, tally) and earlier.frame_age_seconds > 5
 
 
 def test_a_spell_of_losses_is_one_event_for_each_source_and_one_message(caplog):

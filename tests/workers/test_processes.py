@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import defaultdict
+from datetime import datetime
 from itertools import pairwise
 
 import psutil
@@ -108,6 +109,9 @@ def test_a_killed_worker_comes_back_alone_and_none_outlives_the_run(toy, clip, m
     assert len(events(spared)) == 1
     results = [line for line in by_source(out)[hit] if "detections" in line]
     assert all(a["frame"] < b["frame"] and a["time"] < b["time"] for a, b in pairwise(results))
+    lags = [datetime.fromisoformat(line["utc"]).timestamp() - line["time"] for line in results]
+    resumed = [line["frame"] >= events(hit)[2]["frame"] for line in results].index(True)
+    assert lags[resumed] == pytest.approx(lags[resumed - 1], abs=0.5)  # The outage is in `time`.
     assert len(recordings := list((tmp_path / "rec").glob(f"{hit}*"))) == 2 and frames_of(max(recordings))
     assert len(frames_of(tmp_path / "rec" / f"{spared}.mp4")) > by_source(out)[spared][-1]["frame"]
 
