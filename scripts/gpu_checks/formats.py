@@ -36,7 +36,7 @@ def run(settings):
     engine = standin.settle(settings)
     if problem := nvdec_problem():
         raise Unavailable(f"NVDEC: {problem}")
-    pictures = scenes.demo_frames(2 if settings.quick else 8)
+    pictures = scenes.demo_frames(3 if settings.quick else 8)  # x265 misdates a clip of two frames.
     for index, (name, form) in enumerate(FORMATS.items()):
         write = partial(_write, settings.folder / f"format{index}", pictures, **form)
         yield from guarded(f"NVDEC: {name}", partial(_compare, write, engine, settings))
