@@ -12,12 +12,12 @@ def run(bench: Bench) -> None:
     """Over all of the process's threads, less a run that records nothing. A toy model keeps that small."""
     model, silent = write_model(bench.scratch / "toy.onnx"), bench.clip(frames=300)
     audible = bench.scratch / "audible.mp4"
-    sound = "-f", "lavfi", "-i", "anoisesrc=a=0.1:r=16000"
+    sound = "-f", "lavfi", "-i", "anoisesrc=a=0.1:r=48000", "-ac", 2
     ffmpeg("-i", silent, *sound, "-c:v", "copy", "-shortest", audible)
     record = {"record": bench.scratch / "recorded.mp4", "overwrite": True}
     ways = [{}, record, {**record, "draw": "none"}]
     heading("CPU time that recording adds at 1080p", "encoded, ms a frame", "copied", "share")
-    for name, clip in ("with no audio", silent), ("with 16 kHz audio", audible):
+    for name, clip in ("with no audio", silent), ("with 48 kHz stereo", audible):
         best = [float("inf")] * len(ways)
         for _ in range(max(bench.runs, 3)):
             for index, options in enumerate(ways):
