@@ -114,6 +114,7 @@ class _Planner:
         self._recorders = Counter(source.options.record for source in inputs)
         self._publishers = Counter(source.options.publish for source in inputs)
         self._jsonl: dict[str, JsonLines] = {}
+        self._marks: set[tuple[str, str]] = set()
         self._taken: dict[str, set[str]] = {}
 
     def recording(self, source: Input, earlier: Earlier | None) -> Segments:
@@ -145,9 +146,12 @@ class _Planner:
     def _claim(self, source: Input, files: Segments, earlier: Earlier | None) -> Segments:
         live = source.reader.live
         self._claims.folder(files.folder)
+        if (key := (os.path.realpath(files.folder), files.marks.camera)) in self._marks:  # One URL, twice.
+            files.marks = files.marks._replace(camera=files.marks.video)
+        self._marks.add(key)
         with writing(f"in {files.folder}"):
             by_position = files.existing(live=False)
-            there = by_position + files.existing(live=True) if source.options.keep else by_position
+            there = by_position + (files.existing(live=True) if source.options.keep else [])
         there += [path.with_suffix(".jpg") for path in there if files.with_snapshots]
         files.inputs = frozenset(path.stem for path in there if self._claims.is_input(path))
         self._claim_files(source, [] if live else by_position, files, earlier)

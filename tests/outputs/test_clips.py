@@ -95,3 +95,10 @@ def test_the_lead_in_is_bounded(monkeypatch):
         )
     start, packets = ring.since(0)
     assert (start.frame, len(packets)) == (60, 40)
+
+
+def test_resuming_makes_an_unfinished_videos_clips_again(gate, toy, tmp_path):
+    options = {"jsonl": tmp_path / "a.jsonl", "resume": True, "draw": "none"}
+    run(gate, toy, tmp_path, duration=4, **options)
+    assert [event.details["seconds"] > 2.5 for event in run(gate, toy, tmp_path, **options)] == [True, True]
+    assert len(names(tmp_path)) == 5

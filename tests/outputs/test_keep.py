@@ -9,8 +9,11 @@ import pytest
 from harness.toy import ffmpeg, frames_of
 from rtyolo.errors import OptionError, OutputError
 from rtyolo.outputs.files import write_all
+from rtyolo.outputs.targets import plan_targets
 from rtyolo.outputs.video import keep, segments
 from rtyolo.settings.outputs import Keep, OutputOptions
+from rtyolo.settings.watching import RunOptions
+from rtyolo.sources.source import Source, resolve
 from tests.outputs.cameras import NEW_YEAR, URL, Camera, names
 
 DAY = 86400
@@ -70,6 +73,11 @@ def test_one_hosts_channels_are_told_apart_by_no_secret(tmp_path):
     last = record(tmp_path, channel(2, "changed"), clock=NEW_YEAR + 20, keep="1B")[-1]
     assert names(tmp_path) == [*first, last]
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_one_url_given_twice_is_two_sources(tmp_path):
+    sources = resolve([Source(URL), Source(URL)], {"record": tmp_path, "segment": 1, "keep": "1B"})
+    assert len({targets.recording.mark for targets in plan_targets(sources, RunOptions())}) == 2
 
 
 def test_segments_with_the_first_releases_mark_go_first_for_a_named_camera(clip, tmp_path):

@@ -39,7 +39,7 @@ class Publisher:
         self._pause = self._next_start = 0.0
 
     def begin(self, streams: Streams) -> None:
-        self._stop(0)
+        self._stop(Grace.GOODBYE)
         self._streams = streams
 
     def write(self, packets: Sequence[Packet]) -> None:

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,8 @@ def _reasons(result: Result) -> set[str]:
         crossed = {event.details["label"] for event in result.events if event.event == "crossing"}
         inside = {label for zone in result.tally.zones.values() for label, n in zone.counts.items() if n}
         return crossed | inside
-    return {detection.label for detection in result.detections if detection.track_id}
+    found = result.detections
+    return set() if found.track_ids is None else set(compress(found.labels.tolist(), found.track_ids))
 
 
 class _Ring:

@@ -82,16 +82,14 @@ class Segments:
 
     def create(self, start: Moment) -> tuple[FileIO, str]:
         """The next file, and the comment that marks it."""
+        path = self.folder / self.first if self.first and not self._number else None
+        if not path or (os.path.lexists(path) and not self._replaces(path)):
+            path = self._name(start)
         highest = max(self._number, self._archive.highest if self._archive else 0)
         # Without `keep` nothing is looked at, and the clock is the best guess at what came before.
         self._number = max(highest + 1, round(time.time() * 1000) if self._live else 0)
-        first, self.first = self.first and self.folder / self.first, None
-        if first and not (os.path.lexists(first) and not self._replaces(first)):
-            self._open = path = first
-        else:
-            self._open = path = self._name(start)
-        overwrite = os.path.lexists(path)
-        self.overwrite = self.overwrite and not first
+        self._open, overwrite = path, os.path.lexists(path)
+        self.overwrite = self.overwrite and not self.first  # It was given for that one file.
         self.look(self._live)
         with writing(path):
             return self.with_room(0, lambda: create(path, overwrite)), numbered(self.mark, self._number)
