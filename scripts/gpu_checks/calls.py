@@ -7,6 +7,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,9 @@ def _rows(settings):
 
     frames = 4 if settings.quick else 48
     clip = write_clip(settings.folder / "calls.mp4", 2 * frames, size=(192, 128))
-    common = {"model": tiny_model(settings.folder), "device": "cuda", "conf": 0, "overwrite": True}
+    # Batches form by chance and share their calls, so each frame goes alone, as one camera's do.
+    model = replace(tiny_model(settings.folder), any_batch=False)
+    common = {"model": model, "device": "cuda", "conf": 0, "overwrite": True}
     tracked = {
         "lines": ["gate=50%,0,50%,100%"],
         "zones": ["till=20%,20%,80%,80%"],
