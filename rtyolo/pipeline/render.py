@@ -162,8 +162,9 @@ class Renderer:
         if isinstance(item, Ticket):
             self._render(item, watch)
         elif isinstance(item, _Copied):
-            if not item.ticket or self._scene(item.ticket):
-                self._open(item.lasts).note(item.moment, item.lasts)
+            if item.ticket:
+                self._scene(item.ticket)
+            self._open(item.lasts).note(item.moment, item.lasts)
         elif self._video:
             watch.lap("waiting", 0)
             if isinstance(item, Sound):
