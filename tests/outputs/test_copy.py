@@ -52,6 +52,12 @@ def test_copied_segments_lose_no_frame(name, sources, toy, tmp_path):
     assert (list(dict.fromkeys(found)) if "open" in name else found) == pixels(sources / name)
 
 
+def test_a_pause_of_a_night_is_kept(toy, tmp_path):
+    source = write_clip(tmp_path / "in.mkv", times=[0, 1, 40_000, 40_001])
+    rtyolo.run(source, model=toy, draw="none", record=tmp_path / "out.mp4")
+    assert [time for time, _ in frames_of(tmp_path / "out.mp4")] == [0, 1, 40_000, 40_001]
+
+
 def test_a_turned_video_stays_turned(sources, toy, tmp_path):
     with av.open(sources / "h264.mp4") as plain, av.open(tmp_path / "in.mp4", "w") as turned:
         stream = turned.add_stream_from_template(plain.streams.video[0], True)

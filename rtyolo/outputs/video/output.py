@@ -85,7 +85,7 @@ class VideoOutput:
         self._moments: deque[Moment] = deque(maxlen=128)
         self._time = self._end = self._next_prune = 0.0
         """Of the latest frame that the sinks were given, and where that frame ends."""
-        self._dts, self._interrupted = -math.inf, False
+        self._rate, self._dts, self._interrupted = 1, -math.inf, False
         self._first_path: Path | None = None
         self._prune()
 
@@ -111,19 +111,19 @@ class VideoOutput:
             packets = video.encode(picture, moment.time, key)
             if not self._video:
                 self._video = video
-                self._begin(video.stream, moment.time)
+                self._begin(video.stream, moment.time, self._settings.ticks_per_second)
             self._send_frame(moment.time, packets)
 
     def copy(self, coded: Coded) -> None:
         """One of the source's own packets."""
         with self._failures():
-            rate = self._settings.ticks_per_second
             if coded.keyframe:
-                too_long = (coded.time - self._time) * rate > MOST_TICKS
+                too_long = (coded.time - self._time) * self._rate > MOST_TICKS
                 self._break_at(coded.time, changed=too_long or coded.stream is not self._template)
                 if not self._template:
-                    self._begin(coded.stream, max(coded.time, 0))
+                    self._begin(coded.stream, max(coded.time, 0), self._copy_rate(coded.stream))
             if self._template:
+                rate = self._rate
                 self._dts = dts = int(max(round(coded.decode_time * rate), self._dts + 1))
                 pts = max(round(coded.time * rate), dts)
                 self._send_frame(coded.time, [Packet(VIDEO, coded.data, coded.keyframe, pts, dts, rate)])
@@ -161,12 +161,18 @@ class VideoOutput:
         if changed or after_outage or gained_sound:
             self._finish(self._end if self._segment else max(time, self._end), trim=True)
 
-    def _begin(self, template: Stream, start: float) -> None:
+    def _copy_rate(self, template: Stream) -> int:
+        """No finer than the source's own ticks, so that any pause that it could hold fits in an MP4 frame."""
+        own = template.time_base.denominator if template.time_base else 1
+        return min(own * math.ceil(1000 / own), self._settings.ticks_per_second)
+
+    def _begin(self, template: Stream, start: float, rate: int) -> None:
+        self._rate = rate
         sound = self._source.reader.sound or self._sound
         self._template, self._audio = template, AudioEncoder(*sound, start) if sound else None
         templates = [template, self._audio.stream] if self._audio else [template]
         for sink in self._sinks:
-            sink.begin(Streams(templates, self._settings.ticks_per_second))
+            sink.begin(Streams(templates, rate))
 
     def _send_frame(self, time: float, packets: list[Packet]) -> None:
         self._time, self._end = max(self._time, time), max(self._end, time + self._lasts)
