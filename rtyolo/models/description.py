@@ -128,7 +128,7 @@ class Description:
             "names": self.names and all(name.encode().decode() == name for name in self.names),
             "heads": _are_counts(*(head.stride for head in heads)) and (heads or not gridded),
             "anchors": anchored or self.layout is not Layout.DARKNET,
-            "numbers": all(type(number) in (int, float) and 0 < number < 1e6 for number in numbers),
+            "numbers": all(type(number) in (int, float) and 0 <= number < 1e6 for number in numbers),
             "pad": type(self.pad) is int and 0 <= self.pad <= 255,
             "channels": self.channels in ("rgb", "bgr"),
             "flags": all(type(flag) is bool for flag in (self.multi_label, *(h.new_coords for h in heads))),

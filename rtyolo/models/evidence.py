@@ -39,6 +39,8 @@ class Evidence:
     """Those after the last head convolutions."""
     classes: int | None = None
     """How many there seem to be, from the user's names or from the graph's arithmetic."""
+    counted: bool = False
+    """Whether `classes` is from the graph, and so outweighs the names in the metadata."""
 
     @property
     def prototypes(self) -> int | None:

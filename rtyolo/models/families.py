@@ -56,10 +56,13 @@ class Interpretation(NamedTuple):
 
     def describe(self, evidence: Evidence) -> Description:
         names = stated_names(evidence.metadata)
-        if not (classes := self.classes or len(names) or evidence.classes):
+        counted = evidence.classes if evidence.counted else None
+        if not (classes := self.classes or counted or len(names) or evidence.classes):
             raise ModelError(f"{evidence.name} doesn't say what classes it has. List them with --names FILE.")
-        if names and len(names) != classes:
-            message = "%s has %d classes but lists %d names, so its classes are numbered. Use --names."
+        if "names" in evidence.metadata and len(names) != classes:
+            message = (
+                "%s has %d classes but lists %d readable names, so its classes are numbered. Use --names."
+            )
             logging.getLogger("rtyolo").warning(message, evidence.name, classes, len(names))
             names = tuple(f"class{index}" for index in range(classes))
         people = classes == 1 and self.extras == (Task.POSE, (17, 3))

@@ -70,10 +70,21 @@ def dequantise(graph: Graph) -> None:
 def unround_tail(graph: Graph) -> None:
     """The box arithmetic leaves 8 bits. On one scale with coordinates, every score would round to 0."""
     tail = {node.output[0]: node for node in graph.tail()}
+
+    def exact(tensor: str, *steps: str) -> str:
+        maker = tail.get(tensor)
+        if maker and maker.op_type == "QuantizeLinear":
+            return maker.input[0]
+        if maker and maker.op_type == "QLinearConcat":  # Each part comes with its scale and zero point.
+            parts = [exact(*maker.input[start : start + 3]) for start in range(2, len(maker.input), 3)]
+            return graph.add("Concat", *parts, axis=attribute(maker, "axis"))
+        return graph.add("DequantizeLinear", tensor, *steps)
+
     for node in tail.values():
-        there = tail.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
-        if there and there.op_type == "QuantizeLinear":
-            node.CopyFrom(helper.make_node("Identity", there.input[:1], node.output))
+        maker = tail.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
+        if maker and maker.op_type in ("QuantizeLinear", "QLinearConcat"):
+            node.CopyFrom(helper.make_node("Identity", [exact(*node.input)], node.output))
+    graph.sort()
     graph.prune()
 
 

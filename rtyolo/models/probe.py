@@ -24,8 +24,9 @@ class Probe:
             graph = graph.copy()
             graph.give(*tensors)
         operators = frozenset(node.op_type for node in graph.tail())
+        counted = _classes(graph)
         self._known = Evidence(
-            name, Size(0, 0), [], graph.metadata, None, operators, _classes(graph) or classes
+            name, Size(0, 0), [], graph.metadata, None, operators, counted or classes, bool(counted)
         )
         self._batch = graph.input_shape[0] or 1
         self.run = Session(name, graph.to_bytes(), trial=True).run

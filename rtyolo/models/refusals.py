@@ -19,7 +19,6 @@ _OTHER_FORMATS = (
     ".mlmodel",
     ".xml",
     ".param",
-    ".pb",
     ".rknn",
     ".mnn",
 )

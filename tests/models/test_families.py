@@ -120,6 +120,13 @@ def test_names_come_from_the_metadata_unless_given(path, tmp_path):
         load_model(path, names=names)
 
 
+@pytest.mark.parametrize("family", ["yolov8", "yolov10"])
+@pytest.mark.parametrize("names", ["{0: 'a'}", "{0: 'a', 1: 'b', 2: 'c'"])
+def test_names_that_do_not_fit_lose_no_class(path, caplog, family, names):
+    detector = assert_finds_the_cell(write_export(path, family, metadata={"names": names}))
+    assert detector.names == ("class0", "class1", "class2") and "Use --names" in caplog.text
+
+
 def test_names_in_the_metadata_are_never_run(path, tmp_path):
     write_export(path, "yolov8", metadata={"names": f"[open({str(tmp_path / 'ran')!r}, 'w')]"})
     assert load_model(path).description.names[0] == "class0"
@@ -219,10 +226,14 @@ def test_yolo26_is_a_family_with_either_head(path, family):
     assert_finds_the_cell(write_export(path, family), family="yolo26")
 
 
-def test_scores_that_were_quantised_with_the_coordinates_are_recovered(path):
+@pytest.mark.parametrize("joined_in_8_bits", [False, True])
+def test_scores_that_were_quantised_with_the_coordinates_are_recovered(path, joined_in_8_bits):
     def rounded(build, output):
         steps = 2.5, np.uint8(0)
-        return [build.DequantizeLinear(build.QuantizeLinear(output, *steps), *steps)]
+        whole = build.QuantizeLinear(output, *steps)
+        if joined_in_8_bits:
+            whole = build.QLinearConcat(*steps, whole, *steps, axis=1, domain="com.microsoft")
+        return [build.DequantizeLinear(whole, *steps)]
 
     assert_finds_the_cell(write_export(path, "yolov8", change=rounded))
 

@@ -175,7 +175,7 @@ def test_build_loses_no_file(command, tmp_path):
     model, other = write_export(tmp_path / "m.onnx", "yolov8"), tmp_path / "other.onnx"
     before = model.read_bytes()
     other.write_text("mine")
-    assert "add --overwrite" in command("build", model, "--onnx", other)[2]
+    assert "erase it with --overwrite" in command("build", model, "--onnx", other)[2]
     assert "never overwritten" in command("build", model, "--onnx", model, "--overwrite")[2]
     assert command("build", model, "--onnx", tmp_path / "m.weights", "--overwrite")[0] == 2
     assert command("build", model, "--precision", "fp16", "--calibrate", tmp_path)[0] == 2
