@@ -9,10 +9,13 @@ from harness.support import free_port, program, wait_for
 
 
 class MediaMtx:
-    """With `login`, a (user, password) pair, readers must give it."""
+    """With `login`, a (user, password) pair, readers must give it.
 
-    def __init__(self, folder, login=None, hls=False, udp=False):
-        self.port, self.hls_port = free_port(), free_port()
+    With a `certificate` from harness/servers.py, it also serves RTSPS on `tls_port`.
+    """
+
+    def __init__(self, folder, login=None, hls=False, udp=False, certificate=None):
+        self.port, self.hls_port, self.tls_port = free_port(), free_port(), free_port()
         rtp = _even_udp_port() if udp else 8000
         user, password = login or ("any", "")
         settings = {
@@ -32,6 +35,12 @@ class MediaMtx:
             ],
             "paths": {"all_others": {}},
         }
+        if certificate:
+            settings |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{self.tls_port}"}
+            settings |= {
+                "rtspServerCert": str(certificate),
+                "rtspServerKey": str(certificate.with_suffix(".key")),
+            }
         self._config, self._log = folder / f"mediamtx-{self.port}.yml", folder / f"mediamtx-{self.port}.log"
         self._config.write_text(json.dumps(settings))
         self._cameras = []
@@ -57,10 +66,10 @@ class MediaMtx:
     def url(self, path="cam", login=""):
         return f"rtsp://{login}{'@' if login else ''}127.0.0.1:{self.port}/{path}"
 
-    def camera(self, clip, path="cam", codec=("-c", "copy")):
+    def camera(self, clip, path="cam", codec=("-c", "copy"), pace=("-re",)):
         """Play a clip in a loop at its own speed. Returns the process, once the server has the stream."""
         before = self.publications(path)
-        source = ["-v", "quiet", "-nostdin", "-re", "-stream_loop", "-1", "-i", clip]
+        source = ["-v", "quiet", "-nostdin", *pace, "-stream_loop", "-1", "-i", clip]
         sink = ["-f", "rtsp", "-rtsp_transport", "tcp", self.url(path)]
         self._cameras.append(subprocess.Popen([program("ffmpeg"), *source, *codec, *sink]))
         wait_for(lambda: self.publications(path) > before)

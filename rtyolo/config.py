@@ -130,11 +130,12 @@ class Site:
     def _spare_cameras_that_do_not_record(self) -> None:
         """A shared `segment` or `keep` is for the cameras that record. If none does, it is a mistake."""
         tables = [source.options for source in self.sources]
-        if any(table.get("record") for table in (self.options, *tables)):
+        if any(table.get("record") or table.get("clips") for table in (self.options, *tables)):
             for table in tables:
-                if not (self.options | table).get("record"):
+                clips = (self.options | table).get("clips")
+                if not ((self.options | table).get("record") or clips):
                     table.setdefault("segment", None)
-                if table.get("segment", True) is None:
+                if table.get("segment", True) is None and not clips:
                     table.setdefault("keep", None)
 
     def _check_alone(self, source: Source) -> None:
@@ -171,7 +172,7 @@ def _read(path: Path) -> Table:
         raise UsageError(f"{path} is nested too deeply.") from None
     except ValueError as error:  # Never the line itself, which may hold a password.
         hint = _BACKSLASH if re.search(r"'\\'|hex|Unicode", str(error)) else ""
-        problem = re.sub(r"'[^']*'|\"[^\"]*\"", lambda key: _shown(key[0]), str(error))
+        problem = re.sub(r"""['"].*['"]""", lambda keys: _shown(keys[0]), str(error))
         raise UsageError(f"{path} is not TOML: {problem}. {hint}".strip()) from None
 
 
@@ -230,4 +231,4 @@ def _is_path(key: str, text: str) -> bool:
         return not text.isdecimal()
     if key == "model":
         return bool(Path(text).suffix)
-    return _SPECS[key].metadata["metavar"] in ("PATH", "FILE")
+    return _SPECS[key].metadata["metavar"] in ("PATH", "FILE", "FOLDER")

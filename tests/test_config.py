@@ -9,7 +9,7 @@ from harness.mosquitto import Mosquitto
 from harness.support import ROOT
 from harness.toy import frames_of, lines_of, write_clip, write_model
 from rtyolo.config import Site
-from rtyolo.settings.options import GROUPS
+from rtyolo.settings.options import GROUPS, SourceOptions
 
 SITE = """
 model = "toy.onnx"
@@ -68,7 +68,7 @@ def test_each_camera_has_its_own_options_over_the_shared_ones(site, command):
     assert [line["line"] for line in door if line.get("event") == "crossing"] == ["gate"]
     assert [line["counts"] for line in door if line.get("event") == "occupancy"][-1] == {"block": 1}
     assert [line["detections"] for line in yard] == [[]] * 5
-    assert [line["detections"] for line in lines_of(out / "café.jsonl")] == [[]] * 30
+    assert [line["detections"] for line in lines_of(out / "café.jsonl") if "event" not in line] == [[]] * 30
     recorded = {str(path.relative_to(out)): len(frames_of(path)) for path in out.rglob("*.mp4")}
     assert recorded == {"door_00h00m00s.mp4": 30, "yard/once.mp4": 5}
 
@@ -117,7 +117,18 @@ def test_the_documented_example_loads_and_every_key_is_documented(site, monkeypa
     for name in re.findall(r"\$\{(\w+)\}", example):
         monkeypatch.setenv(name, "secret")
     assert [source.name for source in Site(site(example)).sources] == ["door", "yard", "till"]
-    assert not [spec.name for group in GROUPS for spec in fields(group) if f"`{spec.name}`" not in page]
+    own, shared = (
+        set(re.findall(r"`(\w+)`", re.search(rf"(?m)^\| {where} \|.*", page)[0]))
+        for where in ("at the top or under a camera", "at the top only")
+    )
+    assert own == set(SourceOptions.keys())
+    assert shared == {spec.name for group in GROUPS for spec in fields(group)} - own
+
+
+def test_a_shared_keep_prunes_the_clips_of_a_camera_that_records_nothing_else(site):
+    path = site(f"record = 'all'\nsegment = 60\nkeep = '1GB'\n{DOOR}record = false\nclips = 'clips'\n{YARD}")
+    door = Site(path).sources[0].options
+    assert "keep" not in door and str(door["clips"]) == str(path.parent / "clips")
 
 
 DOOR = '[cameras.door]\nsource = "moving.mp4"\n'

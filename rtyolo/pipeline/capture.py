@@ -36,8 +36,7 @@ class Capture:
         """When a camera's `duration` is up, should its frames stop coming."""
         self.ended = threading.Event()
         self._lock = threading.RLock()
-        # A camera that another worker had goes on from that one's time.
-        self._timeline = Timeline(self._reader, self.status.time)
+        self._timeline = Timeline(self._reader)
         self._soundtrack, self._copies = Soundtrack(self._reader, self._timeline), Copies(self._timeline)
         self._cadence = Cadence(self._options.detect_fps)
         self._pacer: Pacer | None = None
@@ -46,8 +45,8 @@ class Capture:
         self.frames_before_start = 0
         self._waited_for_engine = self._begun = False
         self.removed = False
-        self._latest_at = perf_counter()
-        if isinstance(self._reader, Camera) and self.status.frames:
+        self._latest_at = perf_counter() - (self.status.frame_age_seconds or 0)
+        if isinstance(self._reader, Camera) and self.status.frames:  # Another worker had it.
             self._reader.ever_connected = True
         if self._reader.live and self._options.duration:
             self.deadline = perf_counter() + self._time_left() + self._options.timeout
@@ -68,10 +67,11 @@ class Capture:
             reader, status = self._reader, self.status
             unseen = isinstance(reader, Camera) and reader.live and not reader.ever_connected
             if unseen and status.state != "failed" and not self._control.error and not self.removed:
+                cause = status.problem
                 self._fail(f"{self.source.name} never gave a frame.")
-            silence = perf_counter() - self._latest_at if status.live and status.frames else 0
+                status.problem = cause or status.problem
             self._record(self._copies.end())
-            self.route.close(cut_short, min(status.time + silence, self._last_time))
+            self.route.close(cut_short, min(self._time_at(perf_counter()), self._last_time))
             self.ended.set()
 
     @property
@@ -83,7 +83,12 @@ class Capture:
         return self._start + (self._options.duration or float("inf"))
 
     def _time_left(self) -> float:
-        return self._last_time - self.status.time
+        return self._last_time - self._time_at(perf_counter())
+
+    def _time_at(self, moment: float) -> float:
+        """A camera's time goes on while it gives no frames."""
+        status = self.status
+        return status.time + (max(moment - self._latest_at, 0) if status.live and status.frames else 0)
 
     def _reading(self, watch: Stopwatch) -> Reading:
         route, options, targets = self.route, self._options, self.route.task.targets
@@ -94,7 +99,7 @@ class Capture:
             with_sound=targets.video,
             threads=min(cores(), 8),
             others=route.listener.has_others,
-            with_packets=getattr(route.renderer, "copies", False) and not options.start,
+            with_packets=route.renderer.copies and not options.start,
             start=options.start,
             detect_fps=None if targets.video or targets.watched else options.detect_fps,
         )
@@ -171,7 +176,7 @@ class Capture:
 
     def _pass_over(self, stamps: list[float]) -> None:
         """Frames that weren't decoded are counted and timed like any others."""
-        status = self.status
+        status, self.deadline = self.status, float("inf")
         for stamp in stamps:
             if not self.ended.is_set() and self._is_within_run(at := self._timeline.place(stamp, 0)):
                 status.frames, status.skipped, status.time = status.frames + 1, status.skipped + 1, at
@@ -201,6 +206,8 @@ class Capture:
                 return False
         if reader.bursts or (self.route.task.targets.paced and not reader.live):
             self._pacer = Pacer(self.ended, _BURST_SPEED if reader.bursts else 1)
+        if reader.live:
+            self._timeline.time = self._time_at(frame.arrived)
         self._timeline.slack, self._begun = _BURST_SLACK if reader.bursts else 1, True
         return True
 

@@ -1,6 +1,6 @@
 """A caller's own frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from math import isfinite
 from numbers import Real
 from time import perf_counter
@@ -23,7 +23,7 @@ class Arrays(Reader):
         self._name, self._frames, self.rate = name, frames, rate
 
     def items(self, reading: Reading) -> Items:
-        self.total, count = len(self._frames) if hasattr(self._frames, "__len__") else None, 0
+        self.total, count = len(self._frames) if isinstance(self._frames, Sized) else None, 0
         for item in self._frames:
             reading.watch.lap("waiting", 0)
             arrived = perf_counter()

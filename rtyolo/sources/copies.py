@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import av
+from av.container import OutputContainer
 
 from rtyolo.picture import Picture
 from rtyolo.sources.clock import TICK
@@ -122,4 +123,4 @@ class Copies:
             codec = self._stream.codec_context
             codec.width, codec.height, codec.sample_aspect_ratio = form
             codec.extradata = packet.headers
-            self._stream.container.start_encoding()
+            cast(OutputContainer, self._stream.container).start_encoding()  # It takes up the changes.

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import warnings
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import av
 from av.format import Flags
@@ -50,7 +51,7 @@ class Decoder:
     """
 
     def __init__(
-        self, location: str, label: str, reading: Reading, track: int | None = None, **options: Any
+        self, location: str | BinaryIO, label: str, reading: Reading, track: int | None = None, **options: Any
     ) -> None:
         self._label, self.reading = label, reading
         with ExitStack() as opened:
@@ -70,6 +71,8 @@ class Decoder:
         self.splices = Flags.ts_discont in Flags(self.container.format.flags)
         self.ahead: deque[av.Packet[Any]] = deque()
         """Packets that were read to learn what the source is, and are yet to be decoded."""
+        self.ends_abruptly: Callable[[], bool] = lambda: False
+        """Whether an I/O error is how this source ends."""
         audible = (s for s in self.container.streams.audio if s.codec_context and s.codec_context.sample_rate)
         self._audio = next(audible, None) if reading.with_sound else None
         self._aspect = Fraction(self.video.sample_aspect_ratio or SQUARE)
@@ -124,9 +127,13 @@ class Decoder:
         """Of every stream."""
         while self.ahead:
             yield self.ahead.popleft()
-        # After the last packet, PyAV may trip over a stream that appeared midway.
-        with suppress(IndexError):
+        try:
             yield from (packet for packet in self.container.demux() if packet.size)
+        except IndexError:  # After the last packet, PyAV may trip over a stream that appeared midway.
+            return
+        except OSError as error:
+            if error.errno != errno.EIO or not self.ends_abruptly():
+                raise
 
     def stamp(self, ticks: int | None) -> float | None:
         """One of the video's timestamps, in seconds."""

@@ -45,7 +45,7 @@ def deep_colour(path: Path, index: int) -> Image.Image:
     colour = to_bytes(samples[..., 2::-1] if samples.shape[2] > 2 else samples[..., 0])
     image = Image.fromarray(colour)
     if samples.shape[2] == 4 and samples.dtype == np.uint16:
-        image.putalpha(Image.fromarray((samples[..., 3] >> 8).astype(np.uint8)))
+        image.putalpha(Image.fromarray((samples[..., 3] // 256).astype(np.uint8)))
     return image
 
 

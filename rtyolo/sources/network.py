@@ -1,7 +1,8 @@
 """RTSP, HTTP, HLS and FFmpeg's other network sources."""
 
 import errno
-from dataclasses import replace
+import io
+from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +14,7 @@ from rtyolo.settings.tls import certificate_problem, tls_options
 from rtyolo.settings.urls import Url
 from rtyolo.sources.camera import Camera, Outage, Refusal
 from rtyolo.sources.decoder import Decoder
-from rtyolo.sources.hls import Fetcher
+from rtyolo.sources.fetch import Fetcher
 from rtyolo.sources.live import live
 from rtyolo.sources.reader import Decoded, Items, Loss, Reading
 from rtyolo.sources.sniff import is_file, is_picture
@@ -38,17 +39,21 @@ class NetworkCamera(Camera):
             raise UsageError(f"can't read {url.scheme}:// sources. Use one of {usable}.")
         self._name, self.url, self._options = name, url, options
         self._http = url.scheme.startswith("http")
-        self._polled = False
+        self._label = f"{name} ({url})"
+        self._polls = bool(options.detect_fps or options.duration)
+        self._is_picture = False
+        self._is_multipart = False
+        """MJPEG whose parts FFmpeg can't find, as from older ESP32 firmware. It is read as bare JPEGs."""
         self._fetcher: Fetcher | None = None
-        """While an HLS stream is open."""
+        """The latest of this connection."""
 
     def connection(self, reading: Reading) -> Items:
         try:
-            if not self._polled:
+            if not self._is_picture:
                 yield from self._stream(reading)
-            if self._polled:
+            if self._is_picture:
                 yield from self._poll(reading)
-            if self.live:
+            elif self.live:
                 raise self._outage("the stream ended")
         except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
             raise self._wrong_password() from None
@@ -60,7 +65,8 @@ class NetworkCamera(Camera):
         except (av.ExitError, TimeoutError):
             raise self._outage(f"no video for {self._options.timeout:g} s") from None
         except (av.FFmpegError, OSError) as error:
-            if error.errno == errno.EIO and (problem := self._certificate_problem()):
+            unexplained = error.errno == errno.EIO and not self._http
+            if unexplained and (problem := certificate_problem(self.url, self._options)):
                 raise self._untrusted(problem) from None
             raise self._outage(first_line(error)) from None
         except SourceError as error:
@@ -71,42 +77,48 @@ class NetworkCamera(Camera):
             self._fetcher = None
 
     def _stream(self, reading: Reading) -> Items:
-        """Returns at once from a single picture that is to be polled."""
-        decoder, forced = self._open(reading)
+        """Returns at once from a single picture that is to be fetched."""
+        if not (decoder := self._open_http(reading) if self._http else self._open(reading)):
+            return
         with decoder:
             decoder.describe(self)
             self.bursts = decoder.format == "hls"
-            if self._http and not (self.ever_connected or forced):
-                if (self._options.detect_fps or self._options.duration) and is_picture(decoder):
-                    self._polled = True
+            if self._http and not (self.ever_connected or self._is_multipart):
+                # FFmpeg takes the end of a body that has neither a length nor chunks for a failure.
+                decoder.ends_abruptly = cache(self._is_unframed)
+                self._is_picture = self._polls and is_picture(decoder)
+                if self._is_picture:
                     return
                 self.live = not is_file(decoder)
             reading.watch.lap("waiting", 0)
             if self.live:
-                self.total = None
+                self.total, decoder.ends_abruptly = None, lambda: True
                 yield from live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)
                 return
             self.bursts = False
             yield from decoder.whole_file()
             if self._fetcher and self._fetcher.failure:
-                yield Loss(f"part of {self._name} ({self.url}) is missing: {self._fetcher.failure}.")
+                yield Loss(f"part of {self._label} is missing: {self._fetcher.failure}.")
 
     def _poll(self, reading: Reading) -> Items:
-        options = self._options
+        options, self._fetcher = self._options, Fetcher(self.url, self._options)
         self.total, self.rate = None, options.camera_fps or options.detect_fps or _POLLS_A_SECOND
         due = perf_counter()
         while not reading.stop.wait(due - perf_counter()):
-            with self._open(replace(reading, gpu=None))[0] as decoder:
-                reading.watch.lap("waiting", 0)
-                packet = next(decoder.packets(), None)
-                items = [*decoder.decode(packet), *decoder.drain()] if packet else []
-            if not (items and isinstance(items[0], Decoded)):
-                raise Outage("it sent a picture that can't be read")
-            yield items[0]._replace(stamp=due)
+            data, _ = self._fetcher.read(self._fetcher.location, {})
+            reading.watch.lap("waiting", 0)
+            if self._fetcher.failure:
+                raise self._wrong_password() if self._fetcher.refused else self._outage("")
+            with Decoder(io.BytesIO(data), self._label, Reading(watch=reading.watch)) as decoder:
+                frame = next(decoder.whole_file())
+            assert isinstance(frame, Decoded)
+            self.live = self._polls
+            yield frame._replace(stamp=due)
+            if not self.live:
+                return
             due = max(due + 1 / self.rate, perf_counter())
 
-    def _open(self, reading: Reading) -> tuple[Decoder, bool]:
-        """Also whether it had to be read as bare JPEGs, which only a camera would send."""
+    def _open(self, reading: Reading, **more: Any) -> Decoder:
         microseconds = str(round(self._options.timeout * 1e6))
         if self.url.scheme.startswith("rtsp"):
             # The session's description names the codecs, so probing would only add delay.
@@ -116,29 +128,44 @@ class NetworkCamera(Camera):
                 "probesize": "32",
             }
             options["buffer_size"] = str(4 << 20)  # Over UDP, a whole keyframe must fit.
-            return self._decoder(self.url.secret, reading, options), False
-        options = {"rw_timeout": microseconds, "analyzeduration": "1000000"}
-        if not self._http:
-            return self._decoder(self.url.secret, reading, options), False
-        options |= {"format_whitelist": _ALL_BUT_HLS, **FILE_OPTIONS}
+        else:
+            options = {"rw_timeout": microseconds, "analyzeduration": "1000000", **FILE_OPTIONS}
+            options["format_whitelist"] = _ALL_BUT_HLS
+        return self._decoder(self.url.secret, reading, options, **more)
+
+    def _open_http(self, reading: Reading) -> Decoder | None:
+        if self._is_multipart:
+            return self._open(reading, format="mjpeg")
         try:
-            return self._decoder(self.url.secret, reading, options), False
-        except av.InvalidDataError:
-            # MJPEG whose parts aren't marked as they should be, as from older ESP32 firmware.
-            if not self._is_multipart():
-                raise
-            return self._decoder(self.url.secret, reading, options, format="mjpeg"), True
+            decoder = self._open(reading)
+            if decoder.format != "image2" or decoder.container.size:
+                return decoder
+            with decoder:  # FFmpeg went by the URL's suffix alone, and needs a length.
+                raise av.InvalidDataError(0, "it sent no picture")
         except av.ArgumentError:  # What the whitelist says of HLS.
-            self._fetcher = Fetcher(self.url, self._options)
+            self._fetcher = fetcher = Fetcher(self.url, self._options)
             options = {"analyzeduration": "1000000", "live_start_index": "-1", "http_persistent": "0"}
-            more = {"format": "hls", "io_open": self._fetcher.fetch}
-            return self._decoder(self._fetcher.location, reading, options, **more), False
+            return self._decoder(fetcher.location, reading, options, format="hls", io_open=fetcher.for_ffmpeg)
+        except av.FFmpegError as error:
+            if error.errno != errno.EIO and not isinstance(error, av.InvalidDataError):
+                raise
+            # Asking again shows a bad certificate too, wherever a redirect leads.
+            self._fetcher = Fetcher(self.url, self._options)
+            kind = self._fetcher.headers().get_content_maintype()
+            self._is_multipart, self._is_picture = kind == "multipart", kind == "image"
+            if not (self._is_multipart or self._is_picture):
+                raise
+        return None if self._is_picture else self._open_http(reading)
+
+    def _is_unframed(self) -> bool:
+        headers = Fetcher(self.url, self._options).headers()
+        return not (headers["Content-Length"] or headers["Transfer-Encoding"])
 
     def _decoder(self, location: str, reading: Reading, options: dict[str, str], **more: Any) -> Decoder:
         patience = self._options.timeout
         return Decoder(
             location,
-            f"{self._name} ({self.url})",
+            self._label,
             reading,
             self._options.video_track,
             container_options={**options, **tls_options(self.url, self._options), "fpsprobesize": "0"},
@@ -146,23 +173,8 @@ class NetworkCamera(Camera):
             **more,
         )
 
-    def _is_multipart(self) -> bool:
-        fetcher = Fetcher(self.url, self._options)
-        if not (response := fetcher.get(fetcher.location, {})):
-            return False
-        with response:
-            return response.headers.get_content_maintype() == "multipart"
-
-    def _certificate_problem(self) -> str | None:
-        if not self._http:
-            return certificate_problem(self.url, self._options)
-        fetcher = Fetcher(self.url, self._options)  # It follows redirects, as FFmpeg did.
-        if response := fetcher.get(fetcher.location, {}):
-            response.close()
-        return fetcher.failure if fetcher.untrusted else None
-
     def _outage(self, reason: str) -> Outage:
-        """For HLS, FFmpeg knows only that it was given nothing."""
+        """A fetcher knows the cause better than FFmpeg."""
         if not (self._fetcher and self._fetcher.failure):
             return Outage(reason)
         if self._fetcher.untrusted:

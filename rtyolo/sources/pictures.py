@@ -55,7 +55,7 @@ class PictureFiles(Reader):
         for path in self.paths:
             arrived = perf_counter()
             try:
-                for number, picture in enumerate([read_picture(path)], 1):
+                for number, picture in enumerate(_pages(path), 1):
                     reading.watch.lap("decode")
                     yield Decoded(picture, None, arrived, f"{path}#{number}" if number > 1 else str(path))
                     arrived = perf_counter()

@@ -15,7 +15,6 @@ from rtyolo.settings.group import check_keys
 from rtyolo.settings.options import SourceOptions
 from rtyolo.settings.urls import Url, expand, holds_login, redact
 from rtyolo.sources.arrays import Arrays
-from rtyolo.sources.folders import VIDEO_SUFFIXES as VIDEO_SUFFIXES
 from rtyolo.sources.folders import Folder, passed_over, walk
 from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.pictures import HEIC_SUFFIXES, PICTURE_SUFFIXES, PictureFiles
@@ -121,7 +120,7 @@ def unique(name: str, taken: set[str]) -> str:
 def _inputs(source: Source, options: SourceOptions, quiet: bool) -> Iterator[Input]:
     where = source.where
     if not isinstance(where, str | int | os.PathLike):
-        shape, name = getattr(where, "shape", ()), source.name or "frames"
+        shape, name = list(getattr(where, "shape", ())), source.name or "frames"
         one_picture = len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
         yield Input(name, Arrays(name, [where] if one_picture else where, options.camera_fps), options)
         return
@@ -151,7 +150,7 @@ def _inputs(source: Source, options: SourceOptions, quiet: bool) -> Iterator[Inp
 
 def _folder(root: Path, name: str | None, options: SourceOptions, quiet: bool) -> Iterator[Input]:
     # An earlier run's outputs, if they were put under the folder, are not read as its input.
-    outputs = {value.resolve() for value in vars(options).values() if isinstance(value, Path)}
+    outputs = {Path(place).expanduser().resolve() for place in (options.record, options.clips) if place}
     folders = list(walk(root, outputs)) if options.recursive else [Folder(root)]
     passed = passed_over(folders, options.recursive)
     if not any(folder.pictures or folder.videos for folder in folders):

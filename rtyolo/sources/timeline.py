@@ -64,10 +64,6 @@ class Timeline:
         """Our seconds for each of the source's."""
         return self._clock.speed if self._clock else 1.0
 
-    def now(self) -> float:
-        """The time that a live source has reached, frames or no frames."""
-        return max(self.time, self._clock.now(perf_counter())) if self._clock else self.time
-
     def reconnect(self) -> None:
         self.offset = self._stamp = None
         self._outage = True

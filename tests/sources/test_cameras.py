@@ -3,10 +3,9 @@
 import signal
 import socket
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import SimpleHTTPRequestHandler
 
 import av
 import cv2
@@ -15,9 +14,12 @@ import pytest
 
 import rtyolo
 from harness.mediamtx import MediaMtx
+from harness.reading import reader_of
+from harness.servers import http_server
 from harness.support import cli, free_port, wait_for
 from harness.toy import block, ffmpeg, frames_of, lines_of, overlap, scene, seconds_of, write_clip
 from rtyolo.sources import decoder
+from rtyolo.sources.reader import Decoded, Link, Reading
 
 
 def assert_sees_block(source, toy, frames=10, **options):
@@ -31,14 +33,6 @@ def assert_sees_block(source, toy, frames=10, **options):
 
 def events(path, source="cam"):
     return [line["event"] for line in lines_of(path) if "event" in line and line["source"] == source]
-
-
-@contextmanager
-def http_server(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @pytest.mark.parametrize(
@@ -232,3 +226,32 @@ def test_a_refused_password_fails_at_once(clip, toy, tmp_path):
         done.stderr
         == f"error: 127.0.0.1: rtsp://127.0.0.1:{server.port} refused the user name or password.\n"
     )
+
+
+def test_a_frozen_camera_is_noticed_after_one_timeout(mediamtx, clip, monkeypatch):
+    camera, waits, packets = mediamtx.camera(clip), [], decoder.Decoder.packets
+
+    def timed(self):
+        stream = packets(self)
+        while True:
+            waits.append(time.monotonic())
+            try:
+                packet = next(stream)
+            finally:
+                waits[-1] = time.monotonic() - waits[-1]
+            yield packet
+
+    monkeypatch.setattr(decoder.Decoder, "packets", timed)
+    with closing(reader_of(mediamtx.url(), timeout=1).items(Reading())) as items:
+        next(item for item in items if isinstance(item, Decoded))
+        camera.send_signal(signal.SIGSTOP)
+        assert next(item for item in items if isinstance(item, Link)) == Link(False, "no video for 1 s")
+    assert sum(wait > 0.9 for wait in waits) == 1
+
+
+def test_a_camera_that_stamps_ten_times_too_fast_runs_for_its_duration(mediamtx, clip, toy):
+    mediamtx.camera(clip, pace=("-readrate", "10", "-itsscale", "10"))
+    with rtyolo.stream(mediamtx.url(), model=toy, max_frames=45) as run:
+        results = list(run)
+    first, last = results[0], results[-1]
+    assert last.time - first.time < last.utc - first.utc + 5  # By its stamps, 14 s more.

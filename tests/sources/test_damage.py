@@ -4,12 +4,15 @@ import shutil
 import struct
 import zlib
 
+import av
 import cv2
 import pytest
 from PIL import Image
 
 import rtyolo
+from harness.reading import items_of, only, reader_of
 from harness.toy import ffmpeg, frames_of, lines_of, scene, write_clip
+from rtyolo.sources.reader import Decoded, Loss
 
 
 def errors(stderr):
@@ -48,6 +51,34 @@ def test_reading_goes_on_past_damage_in_the_middle(busy, toy, tmp_path, command)
     assert status == 1
     assert "broken or missing" in errors(stderr)[0]
     assert lines_of(tmp_path / "o.jsonl")[-1]["time"] == pytest.approx(89 / 30, abs=0.001)
+
+
+@pytest.mark.parametrize("suffix", ["ts", "m2ts", "mkv", "flv", "avi"])
+def test_a_stretch_of_zeros_is_reported_and_read_past(suffix, busy, tmp_path):
+    path = tmp_path / f"hole.{suffix}"
+    ffmpeg("-i", busy, "-c", "copy", path)
+    data = path.read_bytes()
+    with av.open(path) as container:
+        keyframes = [packet.pos for packet in container.demux() if packet.is_keyframe and packet.size]
+    assert not only(Loss, items_of(reader_of(path)))
+    # Whole groups of pictures, so that the decoder has nothing to complain of.
+    for first, last in ((1, 2), (1, 4)):
+        start, end = (keyframes[n] - 24 * (suffix in ("mkv", "avi")) for n in (first, last))
+        path.write_bytes(data[:start] + bytes(end - start) + data[end:])
+        items = items_of(reader_of(path))
+        assert "bytes can't be read" in only(Loss, items)[0].message
+        assert len(only(Decoded, items)) >= 90 - 15 * (last - first + 1)
+
+
+@pytest.mark.parametrize(("offset", "resumes"), [(65, 65), (9000, 2), (0, 2)], ids=["gap", "join", "reset"])
+def test_a_real_gap_in_mpeg_ts_is_kept_and_is_no_damage(offset, resumes, clip, toy, tmp_path):
+    parts = [tmp_path / f"{name}.ts" for name in "ab"]
+    for part, start in zip(parts, (0, offset), strict=True):
+        ffmpeg("-i", clip, "-c", "copy", "-output_ts_offset", start, part)
+    parts[0].write_bytes(parts[0].read_bytes() + parts[1].read_bytes())
+    with rtyolo.stream(parts[0], model=toy) as results:
+        times = [result.time for result in results]
+    assert times == pytest.approx([start + n / 30 for start in (0, resumes) for n in range(60)], abs=0.002)
 
 
 def huge_png(path):

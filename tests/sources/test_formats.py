@@ -1,5 +1,6 @@
 """The same scene gives the same box and the same colours, however it is stored."""
 
+import gc
 import shutil
 import struct
 
@@ -7,9 +8,10 @@ import av
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 import rtyolo
+from harness.reading import items_of, reader_of
 from harness.toy import GREEN, RED, block, ffmpeg, frames_of, overlap, scene, write_clip
 from rtyolo.sources.pictures import read_picture, upright_size
 
@@ -195,3 +197,28 @@ def test_tags_that_are_not_utf8(toy, clip, tmp_path):
     tag = "title=caf\udce9"
     ffmpeg("-i", clip, "-c", "copy", "-metadata", tag, "-metadata:s:v", tag, tmp_path / "old.mkv")
     assert first_result(tmp_path / "old.mkv", toy, max_frames=1).size == (320, 240)
+
+
+def test_a_png_video_with_a_colour_profile_does_not_crash(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(scene()[..., ::-1]).save(tmp_path / "photo.png", icc_profile=profile)
+    ffmpeg("-i", tmp_path / "photo.png", "-c", "copy", tmp_path / "one.mov")
+    for _ in range(3):
+        assert_true_scene(items_of(reader_of(tmp_path / "one.mov"), threads=2)[0].picture.to_bgr())
+        gc.collect(1)
+
+
+def test_the_first_of_two_video_tracks_is_read_and_the_choice_is_named(clip, tmp_path, caplog):
+    rear, both = write_clip(tmp_path / "rear.mp4", 90, size=(640, 360)), tmp_path / "both.mp4"
+    ffmpeg("-i", clip, "-i", rear, "-map", 0, "-map", 1, "-c", "copy", both)
+    assert items_of(reader_of(both), 1)[0].picture.size == (320, 240)
+    assert items_of(reader_of(both, video_track=2), 1)[0].picture.size == (640, 360)
+    assert caplog.text.count("has 2 video tracks. Reading the first; --video-track") == 1
+    with pytest.raises(rtyolo.SourceError, match="no video track 3, only 2"):
+        items_of(reader_of(both, video_track=3))
+
+
+def test_deep_grey_video_is_scaled_by_its_content(tmp_path):
+    grey = np.tile(np.repeat(np.uint16([0, 90, 180, 255]), 8), (24, 1))
+    source = encode(tmp_path, "thermal.mkv", 7000 + 4 * grey, "-c:v", "ffv1")
+    assert np.array_equal(items_of(reader_of(source), 1)[0].picture.to_bgr()[..., 0], grey)

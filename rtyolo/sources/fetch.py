@@ -1,9 +1,10 @@
-"""Fetches an HLS stream's playlists and segments for FFmpeg, which would not check their certificates."""
+"""The HTTP that FFmpeg can't do: single pictures, and HLS with each segment's certificate checked."""
 
 import io
 import re
 import ssl
 from base64 import b64encode
+from email.message import Message
 from http.client import HTTPException, HTTPResponse
 from urllib import request
 from urllib.error import HTTPError
@@ -21,12 +22,12 @@ _LINK = re.compile(r'(?m)(?<=URI=")[^"]+|^[^#\s].*?(?=\s*$)')
 
 
 class Fetcher:
-    """`fetch` is for PyAV's `io_open`, where an exception would be printed. So failures are kept instead."""
+    """It keeps its latest failure, since PyAV would print an exception that was raised to FFmpeg."""
 
     def __init__(self, url: Url, options: CaptureOptions) -> None:
         self.location = url.without_login
         self.failure: str | None = None
-        self.untrusted = False
+        self.untrusted = self.refused = False
         self._timeout = options.timeout
         logins = request.HTTPPasswordMgrWithDefaultRealm()
         if url.username is not None:
@@ -38,26 +39,37 @@ class Fetcher:
             request.HTTPCookieProcessor(),
         )
 
-    def fetch(self, location: str, _flags: int, options: dict[str, str]) -> io.BytesIO:
-        data = b""
-        if response := self.get(location.removeprefix("crypto+"), options):
-            try:
-                with response:
-                    data = response.read(
-                        _MOST_BYTES if response.length is None else min(response.length, _MOST_BYTES)
-                    )
-                    if response.length:
-                        self.failure = "a segment was cut short"
-            except (OSError, HTTPException) as error:
-                self.failure = first_line(error)
-            if location.startswith("crypto+"):
-                data = self._decrypted(data, options["key"], options["iv"])
-            elif data.startswith(b"#EXTM3U"):  # FFmpeg can't know where a redirect led.
-                text = data.decode(errors="replace")
-                data = _LINK.sub(lambda link: urljoin(response.url, link[0]), text).encode()
+    def for_ffmpeg(self, location: str, _flags: int, options: dict[str, str]) -> io.BytesIO:
+        """An HLS playlist, key or segment, for PyAV's `io_open`."""
+        data, found_at = self.read(location.removeprefix("crypto+"), options)
+        if location.startswith("crypto+"):
+            data = self._decrypted(data, options["key"], options["iv"])
+        elif data.startswith(b"#EXTM3U"):  # FFmpeg can't know where a redirect led.
+            data = _LINK.sub(lambda link: urljoin(found_at, link[0]), data.decode(errors="replace")).encode()
         return io.BytesIO(data)
 
-    def get(self, location: str, options: dict[str, str]) -> HTTPResponse | None:
+    def read(self, location: str, options: dict[str, str]) -> tuple[bytes, str]:
+        """The body, and where it was found."""
+        if not (response := self._get(location, options)):
+            return b"", location
+        try:
+            with response:
+                data = response.read(_MOST_BYTES)
+        except (OSError, HTTPException) as error:
+            self.failure = first_line(error)
+            return b"", location
+        if response.length or len(data) == _MOST_BYTES:
+            self.failure = "an answer was cut short"
+        return data, response.url
+
+    def headers(self) -> Message:
+        """Of the source's own URL, which FFmpeg doesn't pass on. Empty after a failure."""
+        if not (response := self._get(self.location, {})):
+            return Message()
+        with response:
+            return response.headers
+
+    def _get(self, location: str, options: dict[str, str]) -> HTTPResponse | None:
         headers = {"User-Agent": "rtyolo"}
         if end := int(options.get("end_offset", 0)):
             headers["Range"] = f"bytes={options.get('offset', 0)}-{end - 1}"
@@ -67,7 +79,8 @@ class Fetcher:
             asked = request.Request(quote(location, "%/:?=&#@[]!$'()*+,;"), headers=headers)
             response: HTTPResponse = self._opener.open(asked, timeout=self._timeout)
         except HTTPError as error:
-            self.failure = f"the server answered {error.code}"
+            self.failure, self.refused = f"the server answered {error.code}", error.code in (401, 403)
+            error.close()
         except OSError as error:
             cause = getattr(error, "reason", error)
             if isinstance(cause, ssl.SSLCertVerificationError):
@@ -75,7 +88,7 @@ class Fetcher:
             else:
                 self.failure = first_line(cause if isinstance(cause, OSError) else error)
         except (ValueError, HTTPException):  # Their text may hold the URL.
-            self.failure = "its playlist or an answer can't be understood"
+            self.failure = "an address or an answer can't be understood"
         else:
             return response
         return None

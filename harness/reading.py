@@ -1,0 +1,26 @@
+"""A source's items, with no pipeline behind it."""
+
+from contextlib import closing
+
+from rtyolo.sources.reader import Decoded, Link, Reading
+from rtyolo.sources.source import Source, resolve
+
+
+def reader_of(where, **options):
+    [found] = resolve([Source(where, **options)], {})
+    return found.reader
+
+
+def items_of(reader, frames=None, **reading):
+    """To the end, to an outage, or to so many frames."""
+    found = []
+    with closing(reader.items(Reading(**reading))) as items:
+        for item in items:
+            found.append(item)
+            if (isinstance(item, Link) and not item.up) or (frames and len(only(Decoded, found)) == frames):
+                break
+    return found
+
+
+def only(kind, items):
+    return [item for item in items if isinstance(item, kind)]
