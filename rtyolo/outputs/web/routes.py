@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
+import sys
 from functools import cache
 from pathlib import Path
 from time import monotonic
@@ -64,7 +66,10 @@ class Routes:
             "stages": {stage: {"seconds": seconds, "frames": frames} for stage, (seconds, frames) in totals},
             "events": self._recent.records(),
         }
-        response = web.json_response(answer)
+        # Compressed on another thread, the last answer would be too late for `say_goodbye`.
+        response = web.Response(
+            text=json.dumps(answer), content_type="application/json", zlib_executor_size=sys.maxsize
+        )
         response.enable_compression()
         return response
 

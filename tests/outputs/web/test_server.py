@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import socket
@@ -253,3 +254,14 @@ def test_health_snapshots_and_metrics_follow_the_cameras(watch, mediamtx, clip):
     mediamtx.camera(clip, "door")
     assert snapshot(run, "/snapshot/door.jpg").shape == (240, 320, 3)
     assert metrics(run)["reconnects_total", "door"] >= 1
+
+
+def test_a_waiting_page_gets_the_final_figures_however_long_they_are(serve):
+    server = serve(run := StagedRun(*map(str, range(128))))
+    with closing(HTTPConnection(*address(server), timeout=30)) as connection:
+        run.finished = True
+        connection.request("GET", "/status?wait", headers={"Accept-Encoding": "gzip"})
+        wait_for(lambda: server._routes._held)
+        server.close()
+        answer = json.loads(gzip.decompress(connection.getresponse().read()))
+    assert answer["finished"] and len(answer["sources"]) == 128
