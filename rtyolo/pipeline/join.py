@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,6 +16,7 @@ from rtyolo.picture import Picture
 from rtyolo.pipeline.ordering import Ordering
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.status import SourceStatus
+from rtyolo.system.queue import BoundedQueue
 
 if TYPE_CHECKING:
     from rtyolo.outputs.draw.gpu import GpuPainter
@@ -25,6 +27,10 @@ _WAIT_FOR_BOXES_SECONDS = 0.4
 """A camera's frame then goes on with the latest boxes, so that a slow detector costs no frames."""
 _MOST_HELD = 72
 """Frames that wait for the next detection."""
+_HELD_DEVICE_BYTES = 2 << 30
+"""For the frames of all of a worker's cameras that do so on a GPU. Each has an equal share."""
+
+_on_device: set[Join] = set()
 
 
 class Join:
@@ -34,7 +40,7 @@ class Join:
         self._held: deque[Ticket] = deque()
         self._painter: GpuPainter | None = None
 
-    def in_turn(self, items: Iterable[Item], status: SourceStatus) -> Iterator[Item]:
+    def in_turn(self, items: BoundedQueue[Item], status: SourceStatus) -> Iterator[Item]:
         """The same items, each when `scene` can be asked for it.
 
         A blur needs the detections after a frame too, so frames are held back for those. The reader isn't
@@ -43,6 +49,7 @@ class Join:
         try:
             yield from self._delayed(items, status) if self._blurs else items
         finally:
+            _on_device.discard(self)
             self._held.clear()
             self._carried = self._painter = None
 
@@ -74,27 +81,35 @@ class Join:
             return None
         return Scene(latest.picture, latest.result, painter=self._painter_for(latest.picture))
 
-    def _delayed(self, items: Iterable[Item], status: SourceStatus) -> Iterator[Item]:
+    def _delayed(self, items: BoundedQueue[Item], status: SourceStatus) -> Iterator[Item]:
         line: deque[Item] = deque()
-        for item in items:
-            line.append(item)
+        due = 0.0
+        while line or not items.exhausted:
+            # Frames stop coming when a camera is lost, or no one watches. The last mustn't wait for more.
+            item = items.get(due - perf_counter() if line and status.live else None)
+            if item is not None:
+                line.append(item)
             if isinstance(item, Ticket):
                 self._held.append(item)
                 self._wait(item, status.live)
-            while line and not (isinstance(line[0], Ticket) and self._must_hold()):
+                due = perf_counter() + BETWEEN_SECONDS
+            while line and (item is None or not isinstance(line[0], Ticket) or not self._must_hold(status)):
                 yield self._release(line)
-        while line:
-            yield self._release(line)
 
     def _wait(self, ticket: Ticket, live: bool) -> None:
         patience = ticket.arrived + _WAIT_FOR_BOXES_SECONDS - perf_counter() if live else None
         self._ordering.wait_until_settled(ticket, patience)
 
-    def _must_hold(self) -> bool:
+    def _must_hold(self, status: SourceStatus) -> bool:
         """Whether a detection may still come in time for the oldest frame."""
         oldest, *others = held = self._held
         soon = max(held[-1].moment.time - oldest.moment.time, oldest.lasts) <= BETWEEN_SECONDS
-        return soon and len(held) <= _MOST_HELD and not _first_done(others)
+        most = self._share(oldest.picture) if status.live and oldest.picture.on_device else _MOST_HELD
+        return soon and len(held) <= most and not _first_done(others)
+
+    def _share(self, picture: Picture) -> int:
+        _on_device.add(self)
+        return min(_MOST_HELD, _HELD_DEVICE_BYTES // (len(_on_device) * math.prod(picture.size) * 3 // 2))
 
     def _release(self, line: deque[Item]) -> Item:
         if isinstance(line[0], Ticket):

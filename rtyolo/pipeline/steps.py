@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rtyolo.detect.filters import Filter, class_id
-from rtyolo.detections import Detections
-from rtyolo.errors import UsageError
 from rtyolo.geometry import Size
 from rtyolo.outputs.draw.looks import Looks
 from rtyolo.results import Event, Result
 from rtyolo.settings.options import SourceOptions
 from rtyolo.status import SourceStatus
+from rtyolo.system.changed import changed
 from rtyolo.tracking.counting import Counting
-from rtyolo.tracking.tracker import WEAK_SHARE, Tracker, changed
+from rtyolo.tracking.tracker import WEAK_SHARE, Tracker
 
 if TYPE_CHECKING:
     from rtyolo.detect.detector import Detector
@@ -54,6 +52,8 @@ class Steps(list[Step]):
         if self._filter.needed or self.thresholds != self._filter.thresholds:
             self.append(self._drop)
         self.extend(partial(_callers, step) for step in callers)
+        if callers and options.blur:
+            self.append(looks.cover_added)
         if tracks:
             self.append(self._track)
         if counts:
@@ -69,9 +69,8 @@ class Steps(list[Step]):
         return self._counting.close()
 
     def _drop(self, result: Result) -> Result:
-        if (
-            not self._first_size or self._first_size[0] != result.source
-        ):  # Each still picture is its own first.
+        # Each still picture is its own first.
+        if not self._first_size or self._first_size[0] != result.source:
             self._first_size = result.source, result.size
         return changed(result, detections=self._filter(result.detections, result.size, self._first_size[1]))
 
@@ -84,9 +83,4 @@ class Steps(list[Step]):
 
 def _callers(step: CallerStep, result: Result) -> Result:
     found = step(result)
-    if found is None:
-        return result
-    if not isinstance(found, Detections):
-        name = getattr(step, "__name__", type(step).__name__)
-        raise UsageError(f"the step {name} returned a {type(found).__name__}, not Detections or None.")
-    return replace(result, detections=found)
+    return result if found is None else changed(result, detections=found)

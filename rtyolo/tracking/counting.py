@@ -11,8 +11,9 @@ import numpy as np
 from rtyolo.geometry import Size
 from rtyolo.regions import Line, Tally, Zone
 from rtyolo.results import Event, Moment, Result
+from rtyolo.system.changed import changed
 from rtyolo.tracking.lines import LineCounter
-from rtyolo.tracking.tracker import Tracker, changed
+from rtyolo.tracking.tracker import Tracker
 from rtyolo.tracking.zones import ZoneCounter
 
 

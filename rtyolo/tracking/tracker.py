@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar
 
 import lap
 import numpy as np
 
 from rtyolo.detections import Detections
+from rtyolo.system.changed import changed
 from rtyolo.thresholds import USUAL_SCORES, Scores
 from rtyolo.tracking import motion
 from rtyolo.tracking.doubles import is_double
@@ -44,7 +44,6 @@ DOUBT = 1.3
 """How fast trust in a box falls as its cost rises: an odd box is often half an object, or two in one."""
 
 _CLASS_COSTS = np.array([0, OTHER_CLASS], np.float32)
-T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -88,7 +87,8 @@ class Tracker:
 
         `afresh` first ends every track. Ids are never used again.
         """
-        first = self._time is None
+        # Still pictures all have the time 0, and the next may show something else.
+        at_once = self._time is None or not seconds
         self._advance(seconds, afresh)
         self._names, confident = detections.names, self._conf.passed_by(detections)
         self.boxes, self.confident = detections.boxes.tolist(), confident.tolist()
@@ -100,7 +100,7 @@ class Tracker:
         tracks = self._tracks
         ids = [tracks[row].id if row >= 0 else 0 for row in rows]
         if 0 in ids:
-            self._confirm(rows, ids, scores, class_ids, first)
+            self._confirm(rows, ids, scores, class_ids, at_once)
         velocities = motion.velocities(self._states).take(rows, 0) if tracks else detections.boxes * 0
         found = changed(detections, track_ids=np.array(ids, np.int64), velocities=velocities)
         return found if all(self.confident) else found[confident.nonzero()[0]]
@@ -220,13 +220,6 @@ class Tracker:
                 track.apart_since = self.clock
             elif self.confident[column] and self.clock - track.apart_since >= trial:
                 ids[column] = track.id = self.last_id = self.last_id + 1
-
-
-def changed(item: T, **fields: object) -> T:
-    """`dataclasses.replace` in a fifth of the time, for classes that check nothing."""
-    copy = object.__new__(type(item))
-    copy.__dict__.update(item.__dict__, **fields)
-    return copy
 
 
 def _assign(costs: motion.Floats, limit: float) -> list[int]:

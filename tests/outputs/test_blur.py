@@ -1,6 +1,7 @@
 from dataclasses import replace
 from fractions import Fraction
-from operator import length_hint
+from itertools import islice
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -24,6 +25,7 @@ from rtyolo.pipeline.ticket import Ticket
 from rtyolo.results import Moment, Result
 from rtyolo.settings.options import SourceOptions
 from rtyolo.status import SourceStatus
+from rtyolo.system.queue import BoundedQueue
 from rtyolo.thresholds import Thresholds
 
 PICTURE = noise(320, 240, PixelFormat.BGR)
@@ -116,17 +118,55 @@ def test_an_unknown_class_stops_the_run_before_it_writes(command, clip, toy, tmp
     assert not any(tmp_path.iterdir())
 
 
+def test_what_a_step_finds_is_hidden_too(clip, toy, tmp_path):
+    own = Detections(np.float32([[240, 20, 300, 100]]), np.ones(1), np.ones(1), ("cat", "block"))
+    frames = recorded(clip, toy, tmp_path, max_frames=2, steps=[lambda _: own])
+    assert block_is_hidden(frames[0]) and not sharp(frames[0])[20:100, 240:300].any()
+    assert sharp(frames[0])[130:, 200:].all()
+
+
+def test_a_rotated_video_is_blurred_where_the_object_is(toy, tmp_path):
+    with av.open(path := tmp_path / "turned.mp4", "w") as container:
+        stream = container.add_stream("libx264", Fraction(30), {"preset": "ultrafast"}, width=240, height=320)
+        stream.set_display_rotation(90)
+        frame = av.VideoFrame.from_ndarray(np.rot90(striped(), -1).copy(), "bgr24")
+        container.mux([*stream.encode(frame), *stream.encode()])
+    [pixels] = recorded(path, toy, tmp_path)
+    assert block_is_hidden(pixels) and sharp(pixels)[:, 200:].all()
+
+
+def queued(tickets):
+    queue = BoundedQueue()
+    for ticket in tickets:
+        queue.put(ticket, Ticket)
+    queue.close()
+    return queue
+
+
+def test_cameras_share_the_gpus_memory_for_frames_that_wait_for_a_detection():
+    picture = Picture((SimpleNamespace(shape=(2160, 3840)),), PixelFormat.NV12)
+    tickets = [Ticket(Moment("cam", n, n / 60, 0), picture, -1, 1 / 60, 0) for n in range(100)]
+    queues = [queued(tickets) for _ in range(8)]
+    cameras = [Join(Ordering(), True).in_turn(queue, SourceStatus("cam", live=True)) for queue in queues]
+    for camera in cameras:
+        list(islice(camera, 1))
+    for camera in cameras:
+        list(islice(camera, 59))
+    held = sum(100 - 60 - len(queue.waiting()) for queue in queues)
+    assert 1 << 30 < held * 3840 * 2160 * 1.5 <= 2 << 30
+
+
 def test_a_cameras_frames_go_on_blurred_whole_when_the_detector_hangs_or_the_camera_reconnects():
     picture, ordering = Picture((striped(),)), Ordering()
     tickets = [Ticket(Moment("cam", n, n / 10, 0), picture, -1, 0.1, int(n > 0)) for n in range(30)]
     ordering.add(tickets[0], newest_only=True)
     ordering.detected(tickets[0], Detections.empty())
     ordering.finish(tickets[0], Result("cam", 0, 0, 0, Detections.empty(), picture))
-    join, arriving = Join(ordering, blurs=True), iter(tickets)
+    join, arriving = Join(ordering, blurs=True), queued(tickets)
     seen, still_to_come = [], []
     for ticket in join.in_turn(arriving, SourceStatus("cam", live=True)):
         seen.append(sharp(join.scene(ticket, live=True).picture.planes[0]).any())
-        still_to_come.append(length_hint(arriving))
+        still_to_come.append(len(arriving.waiting()))
     assert seen == [True] + [False] * 29 and still_to_come[1] >= 16
 
 

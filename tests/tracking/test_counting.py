@@ -231,3 +231,9 @@ def test_regions_and_counts_survive_a_change_of_resolution():
 def test_a_region_outside_the_picture_is_warned_of_once(caplog):
     Scene(lines=["far=0,900,1900,900", DOOR]).show(frames=3)
     assert caplog.messages == ["cam: the line 'far' goes outside the 640x480 picture."]
+
+
+def test_a_zone_counts_the_objects_in_each_still_picture():
+    scene = Scene(rate=float("inf"), zones="yard=0,0,100%,100%")
+    scene.show(thing(100, 200))
+    assert scene.show(thing(400, 300), thing(550, 450)).tally.zones["yard"].counts == {"person": 2}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rtyolo.detections import Detections
 from rtyolo.look import USUAL_LOOK, Look
 from rtyolo.outputs.draw.covers import MOST_COVERS, WEAK_SCORE, Memory, everything
 from rtyolo.thresholds import Thresholds
@@ -28,6 +29,7 @@ class Looks:
         """`blurred` holds the ids of the classes in `options.blur`."""
         self._look = USUAL_LOOK if options.draw is None else Look(options.drawn)
         self._blurred, self._memory = sorted(blurred), Memory()
+        self._hidden, self._added = Detections.empty(), Memory()
         self._ignored, self._asked = options.ignore, Thresholds()
         self._first: tuple[str, Size] | None = None
         self._trails: dict[int, deque[tuple[float, XY]]] = {}
@@ -52,11 +54,21 @@ class Looks:
             size, first = result.size, self._first[1]
             look = replace(look, ignored=tuple(area.in_pixels(size, first) for area in self._ignored))
         if self._blurred:
-            covers = self._memory.covers(found[np.isin(found.class_ids, self._blurred)], result.time)
+            self._hidden = found[np.isin(found.class_ids, self._blurred)]
+            covers = self._memory.covers(self._hidden, result.time)
             were_cut = len(found) >= self._asked.max_det and found.scores[-1] > WEAK_SCORE
             too_many = were_cut or len(covers) >= MOST_COVERS
             look = replace(look, covers=everything(result.size) if too_many else covers)
         return result if look is result.look else replace(result, look=look)
+
+    def cover_added(self, result: Result) -> Result:
+        """After a caller's steps, which may find what the model missed. They may number classes anew."""
+        found, hidden = result.detections, self._hidden
+        named = np.isin(found.labels, [hidden.names[class_id] for class_id in self._blurred])
+        known = (found.boxes[:, None] == hidden.boxes).all(axis=2).any(axis=1)
+        covers = result.look.covers + self._added.covers(found[named & ~known], result.time)
+        covers = covers if len(covers) < MOST_COVERS else everything(result.size)
+        return replace(result, look=replace(result.look, covers=covers))
 
     def after(self, result: Result) -> Result:
         """The last step, once boxes have their ids."""
