@@ -6,6 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
+import numpy as np
+
 from rtyolo.geometry import Size
 from rtyolo.picture import Picture
 from rtyolo.regions import Tally
@@ -60,6 +62,10 @@ class SourceStatus:
     def drop(self, output: str, count: int = 1) -> None:
         if count:
             self.dropped[output] = self.dropped.get(output, 0) + count
+
+
+NO_PICTURE = Picture((np.zeros((9, 16, 3), np.uint8),))
+"""What a preview gives if its worker has just gone."""
 
 
 class Preview(Protocol):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from time import perf_counter
 
 from rtyolo.errors import OutputError
@@ -76,7 +77,10 @@ class Route:
                 if self._ordering.finish(item, result):
                     self._hand_on(result, item.arrived)
                 watch.lap("deliver")
-            for event in self._steps.closing_events():
+            # A video that the run's end cut short may be read again, and its visits are not over.
+            cut = self.status.stopped or self.frames_finished < sys.maxsize
+            unfinished = cut and not self.status.live and self.control.stopping.is_set()
+            for event in () if unfinished else self._steps.closing_events():
                 self.announce(event)
         except BaseException as error:
             self.control.fail(error)
@@ -130,8 +134,8 @@ class Route:
         """Give up the frames that the detector hasn't started on."""
         self._stopped_at = min(self._stopped_at, perf_counter())
         for ticket in self.scheduler.turns.withdraw(self._client):
-            self._ordering.drop(ticket, State.ABANDONED)
             self.status.stopped = True
+            self._ordering.drop(ticket, State.ABANDONED)
 
     @property
     def frames_finished(self) -> int:

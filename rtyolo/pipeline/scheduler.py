@@ -12,7 +12,7 @@ from rtyolo.detect.detector import Detector
 from rtyolo.detect.pool import LanePool
 from rtyolo.geometry import Size
 from rtyolo.pipeline.ordering import Ordering
-from rtyolo.pipeline.ticket import State, Ticket
+from rtyolo.pipeline.ticket import Ticket
 from rtyolo.system.control import Control
 from rtyolo.system.stopwatch import Stopwatch
 from rtyolo.thresholds import Thresholds
@@ -138,6 +138,6 @@ class Scheduler:
                 client.ordering.detected(ticket, detections)
         except BaseException as error:
             self._control.fail(error)
-            for client, ticket in batch:
-                client.ordering.drop(ticket, State.ABANDONED)
+            for client, _ in batch:  # Its later frames too, or a file would have a hole.
+                client.ordering.abandon()
         return True

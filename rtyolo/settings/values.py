@@ -72,13 +72,6 @@ def input_size(value: Any) -> Size:
     return found
 
 
-def byte_count(value: Any) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).strip().lower())
-    if not match or not float(match[1]):
-        raise UsageError(f"{value!r} is not an amount such as 500MB or 20GB.")
-    return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
-
-
 def devices(value: Any) -> str:
     found = ",".join(map(str, words(value))).lower()
     if not re.fullmatch(r"auto|cpu|cuda|cuda:\d+(,cuda:\d+)*", found):

@@ -23,10 +23,14 @@ class Grace(float, Enum):
     """For frames that were on their way at the order to stop."""
     STALLED = 1.2
     """For a taker of lines that has stopped taking them."""
+    BROKER = 10
+    """For a broker that owes a file an answer. It is time for two more connections."""
     SILENT = 20
     """For a worker that doesn't answer. It is then taken for dead."""
     RECORDINGS = 30
     """For recordings to be closed and events to be handed over. Past this the run has failed."""
+    STARTING = 60
+    """For a worker to load its libraries. Its engine is built afterwards."""
 
 
 class Control:

@@ -12,9 +12,6 @@ from rtyolo.pipeline.protocol import Task, Worker
 from rtyolo.results import Event, JsonLine
 from rtyolo.status import Preview, SourceStatus
 
-FRAME_EVENTS = frozenset({"crossing", "occupancy", "enter", "exit"})
-"""These follow from the frames alone, so reading a video again gives them again, in the same places."""
-
 
 class Assignment:
     """A camera goes on from where it was. A video starts again, and what was already given is passed over."""
@@ -32,7 +29,8 @@ class Assignment:
         self.dropping: tuple[str, ...] = ()
         self._status = SourceStatus(self.name, task.source.reader.live)
         self._lost_at = 0.0
-        self._given = self._reached = 0
+        self._given, self._reached = Counter[str](), Counter[str]()
+        """A video's lines of each kind: in all, and since it was last started."""
         self._last_found = -1
 
     @property
@@ -50,7 +48,7 @@ class Assignment:
         )
 
     def task(self) -> Task:
-        """What is left to do. After an interruption that goes into new files, and replaces none."""
+        """What is left to do. After an interruption, a camera records into new files and replaces none."""
         source, status = self._task.source, self._status
         if not self.interruptions:
             return self._task
@@ -61,11 +59,12 @@ class Assignment:
         return replace(self._task, source=source, earlier=earlier)
 
     def give(self, line: JsonLine) -> None:
-        if not line.live and (not line.event or line.event.event in FRAME_EVENTS):
-            self._reached += 1
-            if self._reached <= self._given:
+        if not line.live:
+            kind = line.event.event if line.event else ""
+            self._reached[kind] = reached = self._reached[kind] + 1
+            if reached <= self._given[kind]:
                 return
-            self._given = self._reached
+            self._given[kind] = reached
         for sink in self.sinks:
             sink.put(line)
 
@@ -79,11 +78,12 @@ class Assignment:
         status = status or self._status
         utc = time.time() if status.live else None
         event = Event(self.name, max(status.frames - 1, 0), status.time, utc, kind, details)
-        self.give(JsonLine.of(event, self.name, status.live))
+        for sink in self.sinks:
+            sink.put(JsonLine.of(event, self.name, status.live))
 
     def interrupt(self, status: SourceStatus) -> None:
         """Its worker is lost."""
-        self.interruptions, self._reached = self.interruptions + 1, 0
+        self.interruptions, self._reached = self.interruptions + 1, Counter()
         self._lost_at = time.monotonic()
         reason = "its worker was lost"
         state = "reconnecting" if status.live and status.frames else "connecting"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import socket
+import threading
 import traceback
 from collections import deque
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from rtyolo.system.queue import BoundedQueue
 
 _MOST_LINES, _MOST_RESULTS = 1024, 8
 """For each source. Past these a video waits, and a camera's are dropped and counted."""
+FILES_IN_A_WORKER = 4
+
 _MOST_NOTES = 1000
 
 
@@ -53,8 +56,10 @@ class Setup:
 
 
 class Orders(NamedTuple):
-    changes: Sequence[Task | str]
-    """Sources to add, and names of those to remove, in order."""
+    added: Sequence[Task]
+    removed: Sequence[str]
+    paused: Sequence[str]
+    """Files that the run has no room for, until the next orders."""
     stop: bool
     others: bool
     """The answer for `Listener.has_others`."""
@@ -78,12 +83,12 @@ class Painted:
 
 
 class Host:
-    """Cameras and files are reported apart, so that a file which must wait holds up no camera."""
-
     def __init__(self, setup: Setup) -> None:
         self.setup, self.control = setup, Control()
         self.pipeline: Pipeline | None = None
-        self._queues: dict[bool, BoundedQueue[Message]] = {True: BoundedQueue(), False: BoundedQueue()}
+        self._messages: BoundedQueue[Message] = BoundedQueue()
+        self._paused: Sequence[str] = ()
+        self._orders_came = threading.Condition()
         self._others = True
         self._notes = _Notes()
         log = logging.getLogger("rtyolo")
@@ -95,20 +100,24 @@ class Host:
         setup = self.setup
         detectors = [Detector(setup.model, device=device, **setup.options) for device in setup.devices]
         self.pipeline = Pipeline(detectors, setup.cameras, setup.alone, self, self.control)
-        return socket.gethostname(), os.getpid(), self.pipeline.files_at_once
+        return socket.gethostname(), os.getpid(), FILES_IN_A_WORKER * len(detectors)
 
-    def exchange(self, live: bool, orders: Orders) -> Report:
+    def exchange(self, orders: Orders) -> Report:
         assert self.pipeline
         self._others = orders.others
-        for change in orders.changes:
-            self.pipeline.remove(change) if isinstance(change, str) else self.pipeline.add(change)
+        for task in orders.added:
+            self.pipeline.add(task)
+        for name in orders.removed:
+            self.pipeline.remove(name)
         if orders.stop:
             self.control.stop()
-        messages = self._queues[live].take_all()
-        statuses = filter(None, map(self.pipeline.status, tuple(self.pipeline.captures)))
+        with self._orders_came:
+            self._paused = orders.paused
+            self._orders_came.notify_all()
+        messages = self._messages.take_all()
+        statuses = [*filter(None, map(self.pipeline.status, tuple(self.pipeline.captures)))]
         notes = [self._notes.lines.popleft() for _ in range(len(self._notes.lines))]
-        mine = [status for status in statuses if status.live == live]
-        return Report(messages, mine, self.pipeline.figures(), notes, portable(self.control.error))
+        return Report(messages, statuses, self.pipeline.figures(), notes, portable(self.control.error))
 
     def picture(self, source: str) -> Picture | None:
         preview = self.pipeline.preview(source) if self.pipeline else None
@@ -130,15 +139,16 @@ class Host:
             message = message._replace(preview=Painted(_on_host(message.preview.picture)))
         elif isinstance(message, JsonLine) and not message.event:
             limit = _MOST_LINES
-        dropped = self._queues[message.live].put(
-            message, (message.source, limit), limit if message.live else None
-        )
+        dropped = self._messages.put(message, (message.source, limit), limit if message.live else None)
         if dropped and self.pipeline and (capture := self.pipeline.captures.get(message.source)):
             capture.status.drop("caller" if isinstance(message, Found) else "worker")
 
     def wait_for_room(self, source: str) -> None:
         for limit in _MOST_LINES, _MOST_RESULTS:
-            self._queues[False].wait_for_room((source, limit), limit, self.control.stopping)
+            self._messages.wait_for_room((source, limit), limit, self.control.stopping)
+        while source in self._paused and not self.control.stopping.is_set():
+            with self._orders_came:
+                self._orders_came.wait(0.1)
 
     def has_others(self) -> bool:
         return self._others

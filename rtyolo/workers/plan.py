@@ -17,15 +17,15 @@ from rtyolo.pipeline.protocol import Task, Worker
 from rtyolo.sources.camera import Camera
 from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.video import VideoFile
-from rtyolo.workers.host import Setup
+from rtyolo.workers.host import FILES_IN_A_WORKER, Setup
 from rtyolo.workers.process import ProcessLink
 from rtyolo.workers.remote import RemoteWorker
 from rtyolo.workers.run import Run
 
 # On a GPU, Python's lock is the limit. These are how many 1080p30 cameras one process is given.
 _PAINTED, _WITH_LINES, _BOXES_ONLY = 6, 16, 48
-_FILES, _MOST_FILES = 4, 24
-"""Read at once by each process, and by all that share a GPU: enough to fill seven decoders."""
+_MOST_FILES = 24
+"""Read at once by all the workers that share a GPU: enough to fill seven decoders."""
 _CORES_FOR_EACH = {"gpu": 2, "cpu": 8}
 _WORKER_BYTES, _SOURCE_BYTES = 1e9, 60e6
 """Of GPU memory, with room for an engine."""
@@ -40,7 +40,7 @@ def worker_count(tasks: Sequence[Task], gpus: Sequence[int], cores: int) -> int:
         return max(most, 1)
     cameras = [task for task in tasks if task.source.reader.live]
     files = min(len(tasks) - len(cameras), _MOST_FILES * len(gpus))
-    load = sum(1 / _cameras_for_each(task) for task in cameras) + files / _FILES
+    load = sum(1 / _cameras_for_each(task) for task in cameras) + files / FILES_IN_A_WORKER
     free = [probe.free_memory(gpu) for gpu in gpus]
     if None not in free:
         spare = min(filter(None, free), default=0) * len(gpus) - (len(cameras) + files) * _SOURCE_BYTES

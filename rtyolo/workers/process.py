@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any
 
 from rtyolo.errors import DeviceError
@@ -39,7 +41,12 @@ class ProcessLink:
         return f"worker {self._number}"
 
     def open(self, unwanted: Callable[[], bool]) -> int:
-        ours, theirs = Pipe()
+        near, theirs = socket.socketpair()
+        for end in near, theirs:
+            end.setblocking(True)  # Whatever the program's default time-out.
+        for way in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:  # It may freeze halfway through a message.
+            near.setsockopt(socket.SOL_SOCKET, way, struct.pack("ll", int(Grace.SILENT), 0))
+        ours = Connection(near.detach())
         threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
         with theirs:
             self._process = subprocess.Popen(
@@ -51,12 +58,14 @@ class ProcessLink:
                 start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
             )
         try:
-            files_at_once: int = self._ask(ours, self._setup, lambda _: unwanted())[2]
+            files_at_once: int = self._ask(
+                ours, self._setup, lambda waited: unwanted() or waited > Grace.STARTING
+            )[2]
         except WorkerLost:
             ours.close()
             self._failed_starts += 1
             if self._failed_starts >= _MOST_FAILED_STARTS and not unwanted():
-                raise DeviceError(f"{self} dies as it starts. Try --workers 1.") from None
+                raise DeviceError(f"{self} dies or hangs as it starts. Try --workers 1.") from None
             raise
         self._pipe, self._failed_starts, self._hung = ours, 0, False
         return files_at_once
@@ -67,8 +76,8 @@ class ProcessLink:
                 raise WorkerLost
             return self._ask(self._pipe, (method, arguments), lambda waited: waited > Grace.SILENT)
 
-    def carry(self, task: Task) -> Task:
-        return task
+    def carry(self, task: Task) -> None:
+        """It sees the same files."""
 
     def close(self) -> None:
         with self._lock:
@@ -91,6 +100,7 @@ class ProcessLink:
                     raise WorkerLost
             answer = pipe.recv()
         except (EOFError, OSError):
+            self._hung = True
             raise WorkerLost from None
         if isinstance(answer, BaseException):
             raise answer

@@ -14,7 +14,7 @@ from rtyolo.models.cache import Converted, store, stored
 from rtyolo.models.description import Model
 from rtyolo.models.precision import calibrated_path
 from rtyolo.outputs.files import writing
-from rtyolo.pipeline.protocol import Ended, Loss, Message, Task
+from rtyolo.pipeline.protocol import Ended, Loss, Message
 from rtyolo.results import JsonLine
 from rtyolo.sources.video import VideoFile
 from rtyolo.status import SourceStatus
@@ -61,14 +61,14 @@ class RayHost(Host):
         self.setup = replace(self.setup, model=replace(self.setup.model, path=_cached_at(self.setup.model)))
         return *super().open()[:2], 1
 
-    def exchange(self, live: bool, orders: Orders) -> Report:
-        for task in orders.changes:
-            reader = task.source.reader if isinstance(task, Task) else None
-            if isinstance(task, Task) and isinstance(reader, VideoFile) and reader.path in self._copies:
+    def exchange(self, orders: Orders) -> Report:
+        for task in orders.added:
+            reader = task.source.reader
+            if isinstance(reader, VideoFile) and reader.path in self._copies:
                 self._copy_of[task.source.name] = reader.path
                 self._copies[reader.path].seek(0)
                 reader.path = Path(f"/dev/fd/{self._copies[reader.path].fileno()}")
-        report = super().exchange(live, orders)
+        report = super().exchange(orders)
         self._check_node()  # Last, or cameras that `_end_with_node` stopped would pass for finished.
         messages, statuses = map(self._for_driver, report.messages), map(self._placed, report.statuses)
         return report._replace(messages=list(messages), statuses=list(statuses))

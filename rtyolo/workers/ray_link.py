@@ -95,13 +95,12 @@ class RayLink:
             else answer
         )
 
-    def carry(self, task: Task) -> Task:
+    def carry(self, task: Task) -> None:
         if task.source.reader.live:
             log.info("%s, process %d, has %s.", self, self._process, task.source.name)
         elif videos := {path: fingerprint(path) for path in task.source.paths}:
             for path in self.call("lacks", videos):
                 self._send(path, SourceError)
-        return task
 
     def close(self) -> None:
         if self._process:

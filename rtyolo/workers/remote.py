@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import logging
-import threading
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from time import perf_counter, sleep
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any, Literal, Protocol
 
 from rtyolo.errors import DeviceError, SourceError
 from rtyolo.picture import Picture
 from rtyolo.pipeline.protocol import Ended, Figures, Listener, Loss, Task
-from rtyolo.status import Preview, SourceStatus
+from rtyolo.status import NO_PICTURE, Preview, SourceStatus
 from rtyolo.system.control import Control
 from rtyolo.system.stopwatch import Stopwatch, added
 from rtyolo.workers.host import Orders, Report
@@ -43,49 +39,59 @@ class Link(Protocol):
     def call(self, method: str, *arguments: Any) -> Any:
         """Any thread may call a method of the host."""
 
-    def carry(self, task: Task) -> Task:
+    def carry(self, task: Task) -> None:
         """Make sure that the host can read the task's source. Raises SourceError if it can't be sent."""
 
     def close(self) -> None:
         """End the host, which finishes its recordings if it still can."""
 
 
+@dataclass(eq=False)
+class _Held:
+    """A source that the worker has, or is about to."""
+
+    task: Task
+    status: SourceStatus
+    heard_at: float = field(default_factory=perf_counter)
+    stage: Literal["new", "carrying", "carried", "sent"] = "new"
+    removed: bool = False
+    full: bool = False
+    """The run has no room for its next frame."""
+    view: _View | None = None
+
+    def status_now(self) -> SourceStatus:
+        return self.status.aged(perf_counter() - self.heard_at)
+
+
 class RemoteWorker:
     def __init__(self, link: Link, listener: Listener, control: Control) -> None:
         self.files_at_once = 0
         self._link, self._listener, self._control = link, listener, control
-        self._lock = threading.Lock()
-        self._changes: dict[bool, deque[Task | str]] = {True: deque(), False: deque()}
-        self._held: dict[str, tuple[bool, SourceStatus, float]] = {}
-        """For each source: the queue that its task went by, its status, and when that was heard."""
-        self._views: dict[str, _View] = {}
+        self._held: dict[str, _Held] = {}
         self._figures = self._earlier = Figures({}, {}, 0)
         self._closed = self._lost = False
         self._fatal: DeviceError | None = None
         self._keeper = control.spawn(str(link), self._keep)
 
     def add(self, task: Task) -> None:
-        name, live = task.source.name, task.source.reader.live
-        with self._lock:
-            self._held[name] = live, task.earlier or SourceStatus(name, live), perf_counter()
-            self._changes[live].append(task)
+        source = task.source
+        self._held[source.name] = _Held(task, task.earlier or SourceStatus(source.name, source.reader.live))
 
     def remove(self, source: str) -> None:
-        with self._lock:
-            if source in self._held:
-                self._changes[self._held[source][0]].append(source)
+        if held := self._held.get(source):
+            held.removed = True
 
     def status(self, source: str) -> SourceStatus | None:
         held = self._held.get(source)
-        return held[1].aged(perf_counter() - held[2]) if held else None
+        return held.status_now() if held else None
 
     def preview(self, source: str) -> Preview | None:
-        status = self.status(source)
-        if not status or not status.detected or status.state != "running":
+        held = self._held.get(source)
+        if not held or not held.status.detected or held.status.state != "running":
             return None
-        if not (view := self._views.get(source)) or view.frames != status.frames:
-            self._views[source] = view = _View(self._link, source, status.frames)
-        return view
+        if not held.view or held.view.frames != held.status.frames:
+            held.view = _View(self._link, source, held.status.frames)
+        return held.view
 
     def figures(self) -> Figures:
         now, earlier = self._figures, self._earlier
@@ -107,7 +113,7 @@ class RemoteWorker:
                 if self._lost and not self._unwanted():
                     why = f": {self._fatal}" if self._fatal else "."
                     log.warning(
-                        "%s was lost, with %s%s", self._link, ", ".join(self._held) or "no source", why
+                        "%s was lost, with %s%s", self._link, ", ".join(tuple(self._held)) or "no source", why
                     )
                 self._earlier, self._figures = self.figures(), Figures({}, {}, 0)
                 self._give_back()
@@ -128,42 +134,54 @@ class RemoteWorker:
         try:
             self.files_at_once = self._link.open(self._unwanted)
             self._control.wake()
-            files = self._control.spawn(f"{self._link} files", partial(self._exchange, False))
-            try:
-                self._exchange(True, Stopwatch())
-            finally:
-                files.join()
+            while not (self._closed or self._lost):
+                self._take(self._link.call("exchange", self._orders()))
+                sleep(_REPORT_SECONDS)
         except WorkerLost:
             self._lost = True
         finally:
             self.files_at_once = 0
             self._link.close()
 
-    def _exchange(self, live: bool, _: Stopwatch) -> None:
-        try:
-            while not (self._closed or self._lost):
-                changes = self._changes[live]
-                if live or any(not held[1].live for held in tuple(self._held.values())):
-                    due = [self._carried(changes.popleft()) for _ in range(len(changes))]
-                    stop, others = self._control.stopping.is_set(), self._listener.has_others()
-                    self._take(self._link.call("exchange", live, Orders([*filter(None, due)], stop, others)))
-                sleep(_REPORT_SECONDS)
-        except WorkerLost:
-            pass
-        finally:
-            self._lost = not self._closed
+    def _orders(self) -> Orders:
+        stop, added = self._control.stopping.is_set(), []
+        for name, held in tuple(self._held.items()):
+            if held.stage != "sent" and (held.removed or stop):
+                self._end(held, interrupted=True)
+            elif held.stage == "new" and not held.status.live:
+                held.stage = "carrying"
+                self._control.spawn(f"{self._link} {name}", partial(self._see_to_file, held), may_hang=True)
+            elif held.stage in ("new", "carried"):
+                if held.stage == "new":
+                    self._link.carry(held.task)
+                held.stage = "sent"
+                added.append(replace(held.task, earlier=held.task.earlier and held.status_now()))
+        sources = tuple(self._held.items())
+        removed = [name for name, held in sources if held.removed]
+        paused = [name for name, held in sources if held.full]
+        return Orders(added, removed, paused, stop, self._listener.has_others())
 
-    def _carried(self, change: Task | str) -> Task | str | None:
-        if isinstance(change, str):
-            return change
+    def _see_to_file(self, held: _Held, watch: Stopwatch) -> None:
+        """Whatever a file waits for, it waits on this thread, and holds up no other source."""
+        name = held.status.name
         try:
-            earlier = change.earlier and self.status(change.source.name)  # Older, by the worker's start.
-            return self._link.carry(replace(change, earlier=earlier))
+            self._link.carry(held.task)
         except SourceError as error:
-            status = replace(self._held.pop(change.source.name)[1], state="failed", problem=str(error))
-            self._listener.hear(Loss(status.name, status.live, str(error)))
-            self._listener.hear(Ended(status.name, status.live, status))
-            return None
+            self._listener.hear(Loss(name, False, str(error)))
+            held.status = replace(held.status, state="failed", problem=str(error))
+            self._end(held, interrupted=False)
+        except WorkerLost:
+            self._lost |= self._held.get(name) is held
+        else:
+            held.stage = "carried"
+            self._pace(held, watch)
+
+    def _pace(self, held: _Held, _: Stopwatch) -> None:
+        while self._held.get(held.status.name) is held:
+            held.full = True
+            self._listener.wait_for_room(held.status.name)
+            held.full = False
+            sleep(_REPORT_SECONDS)
 
     def _take(self, report: Report) -> None:
         for level, line in report.notes:
@@ -173,28 +191,30 @@ class RemoteWorker:
         elif report.error:
             self._control.fail(report.error)
         self._figures, now = report.figures, perf_counter()
-        with self._lock:
-            for status in report.statuses:
-                if held := self._held.get(status.name):
-                    self._held[status.name] = held[0], status, now
+        for status in report.statuses:
+            if (held := self._held.get(status.name)) and held.stage == "sent":
+                if held.status.live and not status.live:  # A URL has turned out to be a file.
+                    self._control.spawn(
+                        f"{self._link} {status.name}", partial(self._pace, held), may_hang=True
+                    )
+                held.status, held.heard_at = status, now
         for message in report.messages:
             if isinstance(message, Ended):
                 if self._fatal:
                     continue
                 self._held.pop(message.source, None)
-                self._views.pop(message.source, None)
-            elif not message.live:
-                self._listener.wait_for_room(message.source)
             self._listener.hear(message)
         if self._fatal:
             raise WorkerLost
 
     def _give_back(self) -> None:
-        with self._lock:
-            statuses = [*filter(None, map(self.status, self._held))]
-            self._held, self._views, self._changes = {}, {}, {True: deque(), False: deque()}
-        for status in statuses:
-            self._listener.hear(Ended(status.name, status.live, status, interrupted=True))
+        for held in tuple(self._held.values()):
+            self._end(held, interrupted=True)
+
+    def _end(self, held: _Held, interrupted: bool) -> None:
+        status = held.status_now()
+        if self._held.get(status.name) is held and self._held.pop(status.name, None):
+            self._listener.hear(Ended(status.name, status.live, status, interrupted=interrupted))
 
 
 @dataclass(eq=False)
@@ -210,4 +230,4 @@ class _View:
         found = None
         with suppress(WorkerLost):
             found = self.link.call("picture", self.source)
-        return found or Picture((np.zeros((9, 16, 3), np.uint8),))
+        return found or NO_PICTURE

@@ -181,7 +181,7 @@ class Run:
         self._bell.set()
 
     def _deal(self) -> None:
-        """Cameras go to the worker with the fewest, and files to any with room."""
+        """Cameras go to the worker with the fewest, and files to the least busy that has room."""
         while not self.control.stopping.is_set():
             with self._changed:
                 if not self._queued:
@@ -197,19 +197,28 @@ class Run:
                     raise
 
     def _choose_worker(self, assignment: Assignment) -> Worker | None:
-        alike = [
-            one.worker for one in self._active.values() if one.waits_its_turn == assignment.waits_its_turn
-        ]
-        with_room = (
-            w for w in self.workers if not assignment.waits_its_turn or alike.count(w) < w.files_at_once
-        )
-        return min(with_room, key=alike.count, default=None)
+        alike: dict[Worker, list[Assignment]] = {worker: [] for worker in self.workers}
+        for other in self._active.values():
+            if other.worker and other.waits_its_turn == assignment.waits_its_turn:
+                alike[other.worker].append(other)
+        # Or the first worker to start would take them all.
+        share = -(-(sum(map(len, alike.values())) + len(self._queued)) // len(alike))
+
+        def has_room(worker: Worker) -> bool:
+            # A video that may be what killed a worker is read alone, so that it takes no other with it.
+            suspect = any(one.interruptions for one in (assignment, *alike[worker]))
+            return len(alike[worker]) < min(worker.files_at_once, 1 if suspect else share)
+
+        able = filter(has_room, alike) if assignment.waits_its_turn else alike
+        return min(able, key=lambda worker: len(alike[worker]), default=None)
 
     def _take_back(self, assignment: Assignment, lost: Ended) -> None:
         assignment.worker = None
         if assignment.removed or self.control.stopping.is_set():
             if lost.live and not (lost.status.frames or assignment.removed or self.control.error):
                 self.control.lose(f"{assignment.name} never gave a frame.")
+            elif lost.status.recording and lost.status.state == "running":
+                self.control.lose(f"{lost.status.recording} was not finished: its worker was lost.")
             self._end(assignment, replace(lost.status, state="finished", stopped=True))
         elif not lost.live and assignment.interruptions + 1 >= _MOST_TRIES:
             self.control.lose(problem := f"{assignment.name} lost its worker {_MOST_TRIES} times.")

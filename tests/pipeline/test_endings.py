@@ -145,3 +145,13 @@ def test_a_script_that_ends_with_a_stream_open_finishes_it(how, toy, long_clip, 
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (0, "")
     assert 20 <= len(frames_of(tmp_path / "out.mp4")) < 3000
+
+
+def test_a_visit_is_not_ended_by_a_stop_that_will_be_resumed(toy, long_clip, tmp_path):
+    options = {"model": toy, "zones": "all=0,0,100%,100%", "jsonl": tmp_path / "o.jsonl", "resume": True}
+    with rtyolo.stream(long_clip, max_frames=200, **options) as run:
+        next(result for result in run if result.frame == 40)
+    rtyolo.run(long_clip, max_frames=200, **options)
+    lines = lines_of(tmp_path / "o.jsonl")
+    assert [line["frame"] for line in lines if "detections" in line] == list(range(200))
+    assert [line["frame"] for line in lines if line.get("event") == "exit"] == [199]

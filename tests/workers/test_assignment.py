@@ -32,17 +32,16 @@ def event(frame, kind="crossing"):
     return JsonLine.of(Event("door", frame, frame / 10, None, kind, {}), "door", False)
 
 
-@pytest.mark.parametrize("cut", range(7))
+@pytest.mark.parametrize("cut", range(8))
 def test_a_video_gives_each_line_once_wherever_its_worker_is_lost(clip, cut):
     video, kept = assigned(clip)
-    lines = [result(0), result(1), event(1), event(1), result(2), event(2)]
+    lines = [result(0), event(0, "segment"), result(1), event(1), event(1), result(2), event(2)]
     for attempt in lines[:cut], lines[:1]:
         for line in attempt:
             video.give(line)
         video.interrupt(SourceStatus("door", False, "running"))
-    for line in [segment := event(0, "segment"), *lines, result(3)]:
+    for line in [*lines, result(3)]:
         video.give(line)
-    kept.remove(segment)  # It is a new file.
     assert kept == [*lines, result(3)]
     assert video.task().earlier is None
 

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
 
@@ -75,6 +75,16 @@ def test_results_reach_the_loop_with_their_frames_and_a_loss_is_raised(toy, clip
     assert results[-1].image[120, 80, 2] > 150 and len(results[-1].detections) == 1
     assert [status.state for status in run.status()] == ["finished", "failed"]
     assert not psutil.Process().children()
+
+
+def test_a_slow_loop_pauses_its_files_and_can_remove_one(toy, tmp_path):
+    video, seen = write_clip(tmp_path / "in.mp4", 300, size=(64, 48)), Counter()
+    with rtyolo.stream(*(f"{name}={video}" for name in "abcd"), model=toy, workers=2) as run:
+        wait_for(lambda: all(status.detected >= 8 for status in run.status()))
+        assert run.remove("a").frames < 300
+        for result in run:
+            seen[result.source] += 1
+    assert seen == dict.fromkeys("bcd", 300)
 
 
 def test_a_killed_worker_comes_back_alone_and_none_outlives_the_run(toy, clip, mediamtx, tmp_path):

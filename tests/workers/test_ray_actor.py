@@ -10,14 +10,17 @@ from rtyolo.workers.ray_actor import Forgotten, RayHost
 def test_a_worker_whose_node_has_gone_counts_as_lost_and_not_as_finished(toy, monkeypatch):
     monkeypatch.setattr(RayHost, "_end_with_node", lambda _: None)  # It would end this process.
     monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
-    host, orders = RayHost(Setup(load_model(toy), ["cpu"], {}, 1, True), None), Orders([], False, False)
+    host, orders = (
+        RayHost(Setup(load_model(toy), ["cpu"], {}, 1, True), None),
+        Orders([], [], [], False, False),
+    )
     for path in host.lacks({}):
         host.receive(path, b"")
         host.receive(path, path.read_bytes())
     host.open()
-    assert not host.exchange(True, orders).messages
+    assert not host.exchange(orders).messages
     monkeypatch.setattr(os, "getppid", lambda: -1)
-    for call in lambda: host.exchange(True, orders), host.open:
+    for call in lambda: host.exchange(orders), host.open:
         with pytest.raises(Forgotten):
             call()
     host.close()
