@@ -40,7 +40,7 @@ class SourceStatus:
     """With lines or zones, the counts so far."""
     recording: str | None = None
     """Where frames were last written."""
-    time: float = 0
+    time: float = 0.0
     """Of the latest frame."""
     frame_age_seconds: float | None = None
     """Since the latest frame came."""

@@ -169,3 +169,29 @@ def test_sources_that_come_and_go_leave_nothing_behind(detector, clip, tmp_path)
         after = churn(range(10, 70))
         assert results.status() == []
     assert after[0] <= threads and after[1] <= files and after[2] < objects + 60
+
+
+def test_removing_a_finished_file_keeps_its_unread_results(detector, tmp_path):
+    with rtyolo.stream(detector=detector) as results:
+        name = results.add(write_clip(tmp_path / "in.mp4", 5))
+        wait_for(lambda: results.status()[0].state == "finished")
+        results.remove(name)
+        results.stop()
+        assert [result.frame for result in results] == list(range(5))
+
+
+def test_cancelling_while_entering_leaves_nothing_running(detector, clip):
+    stream = rtyolo.stream(clip, detector=detector)
+
+    async def enter():
+        async with stream:
+            pytest.fail("it was cancelled first")
+
+    async def cancel():
+        task = asyncio.create_task(enter())
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(cancel())
+    assert stream.run.control.stopping.is_set()

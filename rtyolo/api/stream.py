@@ -98,7 +98,11 @@ class Stream:
         import asyncio
 
         # A window belongs to the thread that opened it.
-        return self.__enter__() if self.plan.watching.show else await asyncio.to_thread(self.__enter__)
+        try:
+            return self.__enter__() if self.plan.watching.show else await asyncio.to_thread(self.__enter__)
+        except asyncio.CancelledError:  # The thread goes on, and nothing would ever stop what it starts.
+            self.stop()
+            raise
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         import asyncio
@@ -127,7 +131,7 @@ class Stream:
             raise UsageError("add sources inside `with rtyolo.stream(...) as results:`.")
         with self._changing:
             tasks = self.plan.add(source)
-            if not all(map(self._assign, tasks)):
+            if self.run.control.stopping.is_set() or not all(map(self._assign, tasks)):
                 raise UsageError("the stream has ended. One that starts with no source stays open for more.")
         return tasks[0].source.name
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import orjson
 
+from rtyolo.errors import OutputError
 from rtyolo.outputs.files import writing
 from rtyolo.results import JsonLine
 from rtyolo.sources.pictures import PictureFiles
@@ -35,8 +36,16 @@ class Earlier:
 
     def __init__(self, path: Path) -> None:
         self._reached: dict[tuple[str, str | None], _Reached] = {}
+        self._path = path
+        self._sizes: dict[str, object] = {}
+        """Of the finished videos' files."""
         with writing(path), path.open("rb") as lines:
-            for source, event, frame in filter(None, map(_read, lines)):
+            for line in lines:
+                if not (found := _read(line)):
+                    continue
+                source, event, frame = found
+                if event == "finished":
+                    self._sizes[source] = json.loads(line).get("bytes")
                 reached = self._reached.setdefault((source, event), _Reached(frame))
                 if frame > reached.frame:
                     reached.frame, reached.at_frame = frame, 0
@@ -45,6 +54,15 @@ class Earlier:
 
     def finished(self, video: str) -> bool:
         return (video, "finished") in self._reached
+
+    def check(self, video: Input) -> None:
+        """Recorders give each day's files the same names."""
+        size = self._sizes.get(video.name)
+        if size is not None and any(path.is_file() and path.stat().st_size != size for path in video.paths):
+            raise OutputError(
+                f"{self._path} has the lines of another video named {video.name}, or of this one before it "
+                "changed. Give it another name or another file."
+            )
 
     def saw(self, picture: Path) -> bool:
         return (str(picture), None) in self._reached
@@ -75,6 +93,8 @@ def remaining(planned: Sequence[tuple[Input, Targets]]) -> list[tuple[Input, Tar
     left = []
     for source, targets in planned:
         earlier = targets.jsonl.earlier if targets.jsonl and source.options.resume else None
+        if earlier:
+            earlier.check(source)
         if earlier and isinstance(source.reader, PictureFiles):
             stills = targets.stills
             done = [p for p in source.paths if earlier.saw(p) and (not stills or stills.has(str(p)))]

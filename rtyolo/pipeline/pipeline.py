@@ -53,7 +53,11 @@ class Pipeline:
             live = [*loads[scheduler], task.source.reader.live]
             scheduler.make_room(len(live) if all(live) else None)
             route = Route(task, scheduler, self._alone and not self._added, self._listener, self._control)
-            self.captures[task.source.name], self._added = Capture(route), self._added + 1
+            try:
+                self.captures[task.source.name], self._added = Capture(route), self._added + 1
+            except BaseException:  # No thread could be started, and its steps would wait for ever.
+                route.close(True, 0)
+                raise
 
     def remove(self, source: str) -> None:
         if capture := self.captures.get(source):

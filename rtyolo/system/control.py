@@ -110,7 +110,11 @@ _controls: weakref.WeakSet[Control] = weakref.WeakSet()
 @atexit.register
 def _finish_open_runs() -> None:
     """Python would cut our threads off as it leaves, which loses recordings and aborts inside a library."""
+    running = [control for control in _controls if not control.error]
     for control in (controls := list(_controls)):
         control.stop()
     for control in controls:
         control.join(Grace.RECORDINGS)
+    for control in running:  # There is no caller left to raise it in.
+        if control.error and "interpreter shutdown" not in str(control.error):
+            log.error("an open stream failed as the program ended: %s", control.error)

@@ -81,6 +81,11 @@ class Assignment:
         for sink in self.sinks:
             sink.put(JsonLine.of(event, self.name, status.live))
 
+    def finish(self, status: SourceStatus) -> None:
+        """The file's size lets --resume tell it from another of the same name."""
+        size = next((path.stat().st_size for path in self._task.source.paths if path.is_file()), None)
+        self.announce("finished", status, frames=status.frames, bytes=size)
+
     def interrupt(self, status: SourceStatus) -> None:
         """Its worker is lost."""
         self.interruptions, self._reached = self.interruptions + 1, Counter()

@@ -14,6 +14,8 @@ LATELY_SECONDS = 10.0
 
 _CAUSES = {
     "record": "frames, since the encoder can't keep up. Record fewer or smaller streams, or use --draw none",
+    "clips": "frames, since the encoder can't keep up. Use fewer or smaller streams, or --draw none",
+    "worker": "lines, since the run's own process is too busy to fetch them. --detect-fps makes fewer",
     "decoder": "frames, since this machine can't decode them as fast as they come. Use smaller streams",
     "publish": "frames, since its server is away or slow, or the encoder can't keep up",
     "jsonl": "lines, since its reader or its disk is too slow. --detect-fps makes fewer",

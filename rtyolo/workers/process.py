@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
+from weakref import WeakSet
 
 from rtyolo.errors import DeviceError
 from rtyolo.pipeline.protocol import Task
@@ -24,6 +25,10 @@ from rtyolo.workers.host import Host, Setup, portable
 from rtyolo.workers.remote import WorkerLost
 
 _MOST_FAILED_STARTS = 3
+
+_pipes: WeakSet[Connection] = WeakSet()
+# A worker ends when its pipe closes, so a fork of the caller's must not hold that open.
+os.register_at_fork(after_in_child=lambda: list(map(Connection.close, _pipes)))
 
 
 class ProcessLink:
@@ -46,7 +51,7 @@ class ProcessLink:
             end.setblocking(True)  # Whatever the program's default time-out.
         for way in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:  # It may freeze halfway through a message.
             near.setsockopt(socket.SOL_SOCKET, way, struct.pack("ll", int(Grace.SILENT), 0))
-        ours = Connection(near.detach())
+        _pipes.add(ours := Connection(near.detach()))
         threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
         with theirs:
             self._process = subprocess.Popen(

@@ -21,6 +21,8 @@ from rtyolo.workers.host import Orders, Report
 log = logging.getLogger("rtyolo")
 
 _REPORT_SECONDS = 0.03
+_QUIET_SECONDS = 3
+"""After this, a silent worker's sources no longer pass for running."""
 _RETRY_SECONDS = 0.5
 _MOST_BARREN_LIVES = 3
 """In a row, that end in a fatal error before any result."""
@@ -83,7 +85,10 @@ class RemoteWorker:
 
     def status(self, source: str) -> SourceStatus | None:
         held = self._held.get(source)
-        return held.status_now() if held else None
+        status = held.status_now() if held else None
+        if held and status and status.state == "running" and perf_counter() > held.heard_at + _QUIET_SECONDS:
+            return replace(status, state="reconnecting", fps=0, problem="its worker doesn't answer")
+        return status
 
     def preview(self, source: str) -> Preview | None:
         held = self._held.get(source)
@@ -213,7 +218,7 @@ class RemoteWorker:
 
     def _end(self, held: _Held, interrupted: bool) -> None:
         status = held.status_now()
-        if self._held.get(status.name) is held and self._held.pop(status.name, None):
+        if self._held.get(status.name) is held and self._held.pop(status.name, False):
             self._listener.hear(Ended(status.name, status.live, status, interrupted=interrupted))
 
 

@@ -70,7 +70,7 @@ class Run:
             if unstarted := assignment in self._queued:
                 self._queued.remove(assignment)
             worker = assignment.worker
-        for queue in self.result_queues:
+        for queue in () if assignment.over else self.result_queues:  # Its reader may be waiting for room.
             queue.discard(name)
         if unstarted:
             self._end(assignment, replace(assignment.status(), state="finished", stopped=True))
@@ -93,6 +93,7 @@ class Run:
                 if queue.put(message.result, message.source, _NEWEST_RESULTS if message.live else None):
                     assignment.dropped["caller"] += 1
         elif isinstance(message, Loss):
+            assignment.marks_end = False  # Or --resume would pass over it, and the loss with it.
             self.control.lose(message.message)
         elif message.interrupted:
             self._take_back(assignment, message)
@@ -100,7 +101,7 @@ class Run:
             crowded = self._queued and len(self._assignments) > _MOST_PREVIEWS
             assignment.last_preview = None if crowded else message.preview
             if message.whole and assignment.marks_end:
-                assignment.announce("finished", message.status, frames=message.status.frames)
+                assignment.finish(message.status)
             self._end(assignment, message.status)
 
     def wait_for_room(self, source: str) -> None:

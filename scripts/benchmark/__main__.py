@@ -17,13 +17,14 @@ from pathlib import Path
 
 from rtyolo.system.cores import cores
 
-from . import features, overheads, recording, side_by_side, tiles, wide
+from . import archives, features, overheads, recording, side_by_side, tiles, wide
 from .bench import Bench
 
 PARTS = {
     "peers": side_by_side,
     "tiles": tiles,
     "recording": recording,
+    "archives": archives,
     "overheads": overheads,
     "wide": wide,
     "features": features,

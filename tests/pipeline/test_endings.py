@@ -155,3 +155,13 @@ def test_a_visit_is_not_ended_by_a_stop_that_will_be_resumed(toy, long_clip, tmp
     lines = lines_of(tmp_path / "o.jsonl")
     assert [line["frame"] for line in lines if "detections" in line] == list(range(200))
     assert [line["frame"] for line in lines if line.get("event") == "exit"] == [199]
+
+
+def test_resume_does_not_pass_over_another_video_of_the_same_name(toy, tmp_path):
+    for day, frames in ("one", 5), ("two", 9):
+        (tmp_path / day).mkdir()
+        write_clip(tmp_path / day / "10.mp4", frames)
+    options = {"model": toy, "jsonl": tmp_path / "o.jsonl", "resume": True}
+    assert [len(rtyolo.run(tmp_path / "one", **options)) for _ in range(2)] == [1, 0]
+    with pytest.raises(rtyolo.OutputError, match="another video named 10"):
+        rtyolo.run(tmp_path / "two", **options)

@@ -57,6 +57,7 @@ def test_the_output_is_the_same_for_any_number_and_a_script_needs_no_guard(toy, 
             "time": 0.967,
             "event": "finished",
             "frames": 30,
+            "bytes": (tmp_path / f"{name}.mp4").stat().st_size,
         }
         assert (tmp_path / "two" / f"{name}.mp4").read_bytes() == (
             tmp_path / "one" / f"{name}.mp4"
