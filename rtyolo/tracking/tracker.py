@@ -12,7 +12,7 @@ from rtyolo.detections import Detections
 from rtyolo.system.changed import changed
 from rtyolo.thresholds import USUAL_SCORES, Scores
 from rtyolo.tracking import motion
-from rtyolo.tracking.doubles import is_double
+from rtyolo.tracking.doubles import Claim, is_double
 
 WEAK_SHARE = 0.4
 """A box that scores above this share of `conf` can carry a track on, but can't start one."""
@@ -100,7 +100,7 @@ class Tracker:
         tracks = self._tracks
         ids = [tracks[row].id if row >= 0 else 0 for row in rows]
         if 0 in ids:
-            self._confirm(rows, ids, scores, class_ids, at_once)
+            self._confirm(rows, ids, scores, class_ids, detections.corners, at_once)
         velocities = motion.velocities(self._states).take(rows, 0) if tracks else detections.boxes * 0
         found = changed(detections, track_ids=np.array(ids, np.int64), velocities=velocities)
         return found if all(self.confident) else found[confident.nonzero()[0]]
@@ -198,25 +198,32 @@ class Tracker:
             self._states = np.concatenate([self._states, motion.start(measured.take(new, 1))], 1)
 
     def _confirm(
-        self, rows: list[int], ids: list[int], scores: list[float], class_ids: list[int], at_once: bool
+        self,
+        rows: list[int],
+        ids: list[int],
+        scores: list[float],
+        class_ids: list[int],
+        corners: motion.Floats | None,
+        at_once: bool,
     ) -> None:
         """Give ids. A box that may be a double stays on trial, but is followed in case it comes apart."""
         on_trial = [column for column, row in enumerate(rows) if row >= 0 and not ids[column]]
         if not on_trial:
             return
+        turned = [None] * len(rows) if corners is None else list(corners.astype(np.float32, order="C"))
         # Whatever has an id comes before every box on trial. Among those, the better score does.
-        rivals = [
-            (box, class_ids[column], math.inf if ids[column] else scores[column])
+        rivals: list[Claim] = [
+            (box, class_ids[column], math.inf if ids[column] else scores[column], turned[column])
             for column, box in enumerate(self.boxes)
         ]
         for track, (x, y, width, height) in zip(self._tracks, self.places(), strict=True):
             if track.column < 0 and track.id and self.clock - track.seen < SHADOW_SECONDS:
                 forecast = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-                rivals.append((forecast, track.class_id, math.inf))
+                rivals.append((forecast, track.class_id, math.inf, None))
         for column in on_trial:
             track, score = self._tracks[rows[column]], scores[column]
             trial = 0 if at_once else TRIAL_SECONDS if score > FAINT else FAINT_TRIAL_SECONDS
-            if is_double(self.boxes[column], class_ids[column], score, rivals):
+            if is_double((self.boxes[column], class_ids[column], score, turned[column]), rivals):
                 track.apart_since = self.clock
             elif self.confident[column] and self.clock - track.apart_since >= trial:
                 ids[column] = track.id = self.last_id = self.last_id + 1

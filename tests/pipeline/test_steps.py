@@ -121,3 +121,9 @@ def test_a_step_that_relabels_is_tracked_and_counted_under_its_own_names():
 @pytest.mark.parametrize("options", [{"draw": "trails"}, {"clips": "clips"}])
 def test_what_needs_ids_turns_tracking_on(options):
     assert Scene(**options).show(thing(100, 200)).detections.track_ids.tolist() == [1]
+
+
+def test_trails_end_in_a_folder_of_pictures_too():
+    scene = Scene(rate=float("inf"), draw="trails")
+    scene.show(thing(100, 200))
+    assert list(scene.show(thing(500, 400), frames=60).look.trails) == [2]

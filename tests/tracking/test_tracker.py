@@ -1,11 +1,13 @@
 from dataclasses import replace
 
+import cv2
 import motmetrics
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rtyolo.detections import Detections
 from rtyolo.geometry import iou
 from rtyolo.thresholds import Scores
 from rtyolo.tracking.tracker import Tracker
@@ -156,3 +158,10 @@ def test_any_frames_give_unchanged_boxes_distinct_ids_and_finite_velocities(fram
         assert np.array_equal(result.boxes, given.boxes[given.scores > 0.25])
         numbered = result.track_ids[result.track_ids > 0]
         assert len(set(numbered)) == len(numbered) and np.isfinite(result.velocities).all()
+
+
+def test_rotated_boxes_side_by_side_are_not_doubles_and_one_on_another_is():
+    corners = np.float32([cv2.boxPoints(((200 + by, 200 - by), (200, 15), 45)) for by in (0, 12, 1)])
+    boxes = np.concatenate([corners.min(1), corners.max(1)], 1)
+    ships = Detections(boxes, np.float32([0.9, 0.8, 0.7]), np.zeros(3, np.int32), ("ship",), corners=corners)
+    assert Tracker().update(ships, 0).track_ids.tolist() == [1, 2, 0]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rtyolo.settings.options import SourceOptions
 
 _TRAIL_SECONDS = 2.0
+_STILL_SECONDS = 0.04
 _TRAIL_STEP_SECONDS = 0.15
 """Points closer in time than this would show the box's jitter."""
 
@@ -72,7 +73,8 @@ class Looks:
 
     def after(self, result: Result) -> Result:
         """The last step, once boxes have their ids."""
-        found, now = result.detections, result.time
+        # Still pictures all have the time 0, so their trails would never end.
+        found, now = result.detections, result.time or result.frame * _STILL_SECONDS
         if "trails" not in self._look.parts or found.track_ids is None:
             return result
         for track_id, (x1, _, x2, y2) in zip(found.track_ids.tolist(), found.boxes.tolist(), strict=True):
