@@ -88,7 +88,7 @@ class Capture:
     def _time_at(self, moment: float) -> float:
         """A camera's time goes on while it gives no frames."""
         status = self.status
-        return status.time + (max(moment - self._latest_at, 0) if status.live and status.frames else 0)
+        return status.time + (max(moment - self._latest_at, 0) if status.live and status.frames else 0.0)
 
     def _reading(self, watch: Stopwatch) -> Reading:
         route, options, targets = self.route, self._options, self.route.task.targets

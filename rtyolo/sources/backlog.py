@@ -2,6 +2,7 @@
 
 _MOST_SECONDS = 2.0
 _LONGEST_STEP = 10.0
+_MOST_REORDERING = 0.5
 
 
 class Backlog:
@@ -19,8 +20,10 @@ class Backlog:
         last, self._stamp = self._stamp, stamp
         if stamp is None or last is None:
             self.step = 0
-        else:  # B-frames step backwards, and the next frame makes up for it.
-            self.step = stamp - last if abs(stamp - last) < _LONGEST_STEP else 0
+        else:
+            self.step = stamp - last if 0 < stamp - last < _LONGEST_STEP else 0
+            if -_MOST_REORDERING < stamp - last < 0:  # A B-frame, and not a clock that was set back.
+                self._stamp = last
             self.behind = max(self.behind + busy - waited - self.step, 0)
         if self.behind > _MOST_SECONDS:
             self._shedding = True

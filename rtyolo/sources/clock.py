@@ -43,7 +43,7 @@ class Clock:
         self._time, self._stamped, self._lead = time, 0.0, 0.0
         self._sightings: deque[_Sighting] = deque(maxlen=8)
         self._best, self._span_start = _Sighting(self.now(arrived) - time, 0, arrived), arrived
-        self.speed, self._wrong = 1.0, False
+        self.speed, self.wrong = 1.0, False
 
     def advance(self, gap: float, arrived: float, queued: bool = False) -> float:
         """The time of a frame that the camera stamped `gap` seconds after the last."""
@@ -65,8 +65,8 @@ class Clock:
         measured = median(speeds) if len(speeds) >= 3 else 1.0
         error = min(sighting.lag for sighting in list(self._sightings)[-3:]) + self._lead
         tolerated = _TOLERATED_SECONDS * self._scale
-        self._wrong = abs(measured - 1) > _WRONG_SPEED and (self._wrong or abs(error) > tolerated)
-        if self._wrong:
+        self.wrong = abs(measured - 1) > _WRONG_SPEED and (self.wrong or abs(error) > tolerated)
+        if self.wrong:
             error = self._sightings[-1].lag + self._lead * min(measured, 1)
         else:
             measured, error = 1.0, error - min(max(error, -tolerated), tolerated)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ from rtyolo.sources.skim import skimmed
 from rtyolo.sources.timeline import without_wild_stamps
 from rtyolo.sources.trust import CheckedDecoder
 
+log = logging.getLogger("rtyolo")
+
 # FFmpeg would play these as text art.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # These are stamped at a made-up 25 FPS.
@@ -58,7 +61,7 @@ class Decoder:
             self.container: av.container.InputContainer = opened.enter_context(
                 av.open(location, "r", hwaccel=nvdec.accelerator(reading.gpu), **_ANY_TAGS, **options)
             )
-            self.video, self.tracks = self._video_stream(track)
+            self.video, self._tracks = self._video_stream(track)
             self.codec = self.video.codec_context
             self._decoder: av.VideoCodecContext | CheckedDecoder = self.codec
             if reading.gpu is not None and (hardware := nvdec.hardware(self.video)):
@@ -81,8 +84,9 @@ class Decoder:
         self._damage = Damage(self.format, self.splices, self.video.frames)
         self._mirrored: bool | None = None
         self._headers = Headers(self.codec)
-        unordered = self.format in _UNORDERED_FORMATS and self.codec.has_b_frames
-        copied = reading.with_packets and self.codec.name in ("h264", "hevc") and not unordered
+        self.ordered = not (self.format in _UNORDERED_FORMATS and self.codec.has_b_frames)
+        """Its packets say in which order their frames are shown."""
+        copied = reading.with_packets and self.codec.name in ("h264", "hevc") and self.ordered
         self._template = twin(self.video) if copied else None
 
     def __enter__(self) -> Self:
@@ -108,6 +112,11 @@ class Decoder:
         sound = self._audio.codec_context if self._audio else None
         reader.sound = (sound.sample_rate, sound.channels) if sound else None
         reader.splices, reader.copyable = self.splices, self._template is not None
+
+    def name_track(self) -> None:
+        if (count := len(self._tracks)) > 1:
+            words = "%s has %d video tracks. Reading track %d; --video-track chooses."
+            log.warning(words, self._label, count, self._tracks.index(self.video) + 1)
 
     def whole_file(self, path: Path | None = None) -> Items:
         """Everything that can be decoded, then what was lost."""
@@ -191,7 +200,7 @@ class Decoder:
         except av.FFmpegError as error:
             self._damage.stopped = first_line(error)
 
-    def _video_stream(self, track: int | None) -> tuple[av.VideoStream, int]:
+    def _video_stream(self, track: int | None) -> tuple[av.VideoStream, list[av.VideoStream]]:
         moving = [s for s in self.container.streams.video if Disposition.attached_pic not in s.disposition]
         if not moving or self.container.format.name in _TEXT_FORMATS:
             raise SourceError(f"{self._label} has no video.")
@@ -204,7 +213,7 @@ class Decoder:
         if video.codec_context is None:
             raise SourceError(f"{self._label} uses a video codec that FFmpeg can't decode.")
         check_size(Size(video.codec_context.width, video.codec_context.height), self._label)
-        return video, len(moving)
+        return video, moving
 
     def _frames_of(self, packet: av.Packet[Any] | None) -> list[av.VideoFrame]:
         try:

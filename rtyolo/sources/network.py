@@ -95,6 +95,8 @@ class NetworkCamera(Camera):
                 self.total, decoder.ends_abruptly = None, lambda: True
                 yield from live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)
                 return
+            if not (self.bursts or self._options.video_track):
+                decoder.name_track()
             self.bursts = False
             yield from decoder.whole_file()
             if self._fetcher and self._fetcher.failure:

@@ -48,7 +48,7 @@ class _Group:
 def skimmed(decoder: Decoder, packets: Iterator[Packet]) -> Iterator[Item]:
     """Every frame in its turn, as Decoded or within Passed. The last few may be left in the decoder."""
     codec = decoder.codec
-    countable = codec.name in _CODECS or codec.codec.intra_only
+    countable = decoder.ordered and (codec.name in _CODECS or codec.codec.intra_only)
     if not countable or (codec.name == "h264" and codec.field_order not in _PROGRESSIVE):
         yield from (item for packet in packets for item in decoder.decode(packet))
         return

@@ -37,7 +37,7 @@ class Timeline:
     A live source's are then held to the machine's clock.
     """
 
-    def __init__(self, reader: Timed, start: float = 0) -> None:
+    def __init__(self, reader: Timed, start: float = 0.0) -> None:
         self._reader = reader
         self.time = start
         """Of the latest frame."""
@@ -57,7 +57,8 @@ class Timeline:
     @property
     def step(self) -> float:
         """How long a frame usually lasts."""
-        return self.speed / self._reader.rate if self._reader.rate else self._step or 1 / 30
+        rate = None if self._clock and self._clock.wrong else self._reader.rate
+        return 1 / rate if rate else self._step or 1 / 30
 
     @property
     def speed(self) -> float:
@@ -104,6 +105,8 @@ class Timeline:
         return usual
 
     def _longest_gap(self, usual: float, declared: float) -> float:
+        if self._clock and self._clock.wrong:  # RTSP keeps setting such a clock right, which we have done.
+            return usual + 3 * self.step / self.speed
         if self._reader.live:
             return usual + max(_LIVE_LEAP_SECONDS, 2 * declared)
         return max(_SPLICE_SECONDS, 2 * declared) if self._reader.splices else _PAUSE_SECONDS

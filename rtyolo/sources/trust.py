@@ -30,7 +30,7 @@ class CheckedDecoder:
 
     def __init__(self, hardware: av.VideoCodecContext, software: av.VideoCodecContext, gpu: int) -> None:
         self._hardware, self._software, self._gpu = hardware, software, gpu
-        software.thread_type = "SLICE"  # Frame threads would hold back the trial's picture.
+        software.thread_count = 1  # Most streams need it for one picture only.
         self._headers = Headers(software)
         self._chosen: av.VideoCodecContext | None = None
         self._trial: tuple[Frames, Frames] = [], []

@@ -1,6 +1,5 @@
 """Video files."""
 
-import logging
 from pathlib import Path
 
 import av
@@ -8,8 +7,6 @@ import av
 from rtyolo.errors import SourceError, first_line
 from rtyolo.sources.decoder import Decoder
 from rtyolo.sources.reader import Items, Reader, Reading
-
-log = logging.getLogger("rtyolo")
 
 # Where MPEG-TS files were joined, the video may go on under another stream number.
 # And by default FFmpeg gives up on one after 64 kB of damage.
@@ -38,10 +35,6 @@ class VideoFile(Reader):
     def items(self, reading: Reading) -> Items:
         with self.open(reading) as decoder:
             reading.watch.lap("warm-up", 0)
-            if decoder.tracks > 1 and not self._track:
-                log.warning(
-                    "%s has %d video tracks. Reading the first; --video-track chooses.",
-                    self.path,
-                    decoder.tracks,
-                )
+            if not self._track:
+                decoder.name_track()
             yield from decoder.whole_file(self.path)

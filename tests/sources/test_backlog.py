@@ -19,3 +19,7 @@ def test_reordered_frames_on_a_busy_machine_lose_nothing():
 def test_a_slow_decoder_skips_to_a_keyframe():
     verdicts = admitted([(0.141, 0)] * 21 + [(0, 0)] * 60)
     assert verdicts == [True] * 20 + [False] * 55 + [True] * 6
+
+
+def test_a_clock_that_is_set_back_loses_nothing():
+    assert all(admitted([(0.01, 0.03)] * 200, [*range(100), *range(100)]))

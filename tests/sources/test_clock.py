@@ -32,6 +32,12 @@ def test_stamps_at_the_wrong_speed_are_held_to_the_clock_smoothly(speed):
     assert np.diff(times[true > 15]) == pytest.approx(0.04, rel=0.08)
 
 
+def test_rtsps_own_corrections_of_a_slow_clock_cause_no_leaps():
+    true = np.arange(0, 60, 0.04)
+    times = placed(true - 0.07 * (true % 10), true + delays(len(true)))
+    assert np.abs(times - true).max() < 1 and np.diff(times).max() < 0.1
+
+
 def test_a_camera_that_slows_down_at_night_and_recovers():
     steps = np.repeat([0.04, 0.08, 0.04], 500)
     true = np.cumsum(steps) - 0.04

@@ -213,7 +213,7 @@ def test_the_first_of_two_video_tracks_is_read_and_the_choice_is_named(clip, tmp
     ffmpeg("-i", clip, "-i", rear, "-map", 0, "-map", 1, "-c", "copy", both)
     assert items_of(reader_of(both), 1)[0].picture.size == (320, 240)
     assert items_of(reader_of(both, video_track=2), 1)[0].picture.size == (640, 360)
-    assert caplog.text.count("has 2 video tracks. Reading the first; --video-track") == 1
+    assert caplog.text.count("has 2 video tracks. Reading track 1; --video-track") == 1
     with pytest.raises(rtyolo.SourceError, match="no video track 3, only 2"):
         items_of(reader_of(both, video_track=3))
 

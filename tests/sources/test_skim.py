@@ -15,6 +15,7 @@ KINDS = {
     "open.mkv": (*X264, "-g", 15, "-bf", 3, "-x264-params", "open-gop=1:b-adapt=0:scenecut=0"),
     "open.mp4": (*X265, "keyint=14:log-level=none:pools=none"),
     "refresh.mp4": (*X264, "-g", 15, "-bf", 0, "-x264-params", "intra-refresh=1"),
+    "reordered.avi": (*X264, "-g", 15, "-bf", 3, "-b_strategy", 0),
     "raw.h264": ("-c", "copy"),
     "old.mpg": ("-c:v", "mpeg2video", "-bf", 2),
 }
