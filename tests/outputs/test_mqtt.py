@@ -4,6 +4,7 @@ import signal
 import subprocess
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import cv2
@@ -19,6 +20,7 @@ from rtyolo.errors import OutputError
 from rtyolo.outputs.mqtt import retained, sender
 from rtyolo.outputs.mqtt.sink import MqttSink
 from rtyolo.settings.watching import RunOptions
+from rtyolo.status import NO_PICTURE
 from tests.staged import StagedRun, line
 
 PASSWORD = "s3cret/p@ss#word"
@@ -297,3 +299,13 @@ def test_an_event_brings_a_picture_and_a_restarted_broker_is_told_everything_aga
                 lambda: late.payloads("rtyolo/cam/snapshot")
             )
     assert not run.control.error
+
+
+def test_a_worker_that_has_just_gone_leaves_no_black_picture(broker, monkeypatch):
+    run = StagedRun("cam")
+    real, previews = run.preview("cam"), [SimpleNamespace(picture=NO_PICTURE)]
+    monkeypatch.setattr(run, "preview", lambda _: previews.pop() if previews else real)
+    with broker.subscriber() as heard, sink_for(run, broker.url) as sink:
+        sink.put(line())
+        jpeg = wait_for(lambda: heard.payloads("rtyolo/cam/snapshot"))[0]
+    assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), 1).shape == scene().shape

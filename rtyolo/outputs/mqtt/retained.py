@@ -17,7 +17,7 @@ from rtyolo.outputs.mqtt.sender import Message, Sender
 from rtyolo.outputs.mqtt.topics import Topics
 from rtyolo.results import JsonLine
 from rtyolo.settings.watching import RunOptions
-from rtyolo.status import Monitor, SourceStatus
+from rtyolo.status import NO_PICTURE, Monitor, SourceStatus
 from rtyolo.system.control import Control
 from rtyolo.system.stopwatch import Stopwatch
 
@@ -129,7 +129,7 @@ class Retained:
 
     def _send_picture(self, camera: _Camera) -> None:
         started, cpu = monotonic(), thread_time()
-        if preview := self._monitor.preview(camera.name):
+        if (preview := self._monitor.preview(camera.name)) and preview.picture is not NO_PICTURE:
             camera.pictured_at, camera.picture_due = started, started + self._options.mqtt_snapshot
             jpeg = to_jpeg(preview.picture, SNAPSHOT_WIDTH)
             self._sender.send(Message(self._topics.of(camera.name, "snapshot"), jpeg))

@@ -21,8 +21,7 @@ HELD_BYTES = 8_000_000
 """For each of the backlog's lanes."""
 IN_FLIGHT = 100
 """Messages that the broker has yet to confirm. paho's own queue has no bound in bytes."""
-PATIENCE_SECONDS = 10.0
-"""A broker that owes a file an answer for this long has failed. It is time for two more connections."""
+PATIENCE_SECONDS = Grace.BROKER
 
 _FIRST_ANSWER_SECONDS = 3.0
 

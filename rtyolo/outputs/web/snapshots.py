@@ -11,7 +11,7 @@ from time import perf_counter, sleep, thread_time
 from typing import NamedTuple
 
 from rtyolo.outputs.jpeg import to_jpeg
-from rtyolo.status import Monitor, Preview
+from rtyolo.status import NO_PICTURE, Monitor, Preview
 
 CORE_SHARE = 0.25
 """The most of one core that pictures may take. More viewers and sources get fewer frames each."""
@@ -52,9 +52,9 @@ class Snapshots:
         if snapshot := self._current(source, width):
             return snapshot
         sleep(max(self._paid_until - perf_counter() - _BURST_SECONDS, 0))
-        if not (preview := self._monitor.preview(source)):
-            return None
         started, cpu = perf_counter(), thread_time()
+        if not (preview := self._monitor.preview(source)) or preview.picture is NO_PICTURE:
+            return None
         snapshot = Snapshot(to_jpeg(preview.picture, width), next(self._tags), weakref.ref(preview))
         self._paid_until = max(self._paid_until, started) + (thread_time() - cpu) / CORE_SHARE
         self._kept.pop((source, width), None)

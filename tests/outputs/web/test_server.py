@@ -16,6 +16,7 @@ from harness.support import wait_for
 from harness.toy import scene
 from rtyolo.outputs.draw import annotate as draw
 from rtyolo.outputs.web import snapshots
+from rtyolo.status import NO_PICTURE
 from tests.staged import StagedRun, line
 
 GATE, ALL = "gate=160,240,160,0", "all=0,0,100%,100%"
@@ -265,3 +266,11 @@ def test_a_waiting_page_gets_the_final_figures_however_long_they_are(serve):
         server.close()
         answer = json.loads(gzip.decompress(connection.getresponse().read()))
     assert answer["finished"] and len(answer["sources"]) == 128
+
+
+def test_a_worker_that_has_just_gone_gives_no_black_picture(serve):
+    server = serve(run := StagedRun("cam"))
+    run.pictures["cam"] = NO_PICTURE
+    with closing(HTTPConnection(*address(server), timeout=30)) as connection:
+        connection.request("GET", "/snapshot/cam.jpg")
+        assert connection.getresponse().status == 503
