@@ -43,7 +43,8 @@ def _outruns_the_clock(decoder: Decoder) -> bool:
             size += packet.size
             if packet.stream is decoder.video:
                 stamp = decoder.stamp(packet.dts)
-                seconds += step if stamp is None or last is None else min(max(stamp - last, 0), 1)
+                # Either the stamps or the declared rate may be wrong, so go by the slower.
+                seconds += step if stamp is None or last is None else min(max(stamp - last, 0), step)
                 last = stamp
             if seconds > _LONGEST_BACKLOG_SECONDS or size > _MOST_BYTES:
                 return True
