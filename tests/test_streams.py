@@ -5,6 +5,7 @@ import gc
 import re
 import threading
 from dataclasses import replace
+from itertools import islice
 
 import cv2
 import numpy as np
@@ -195,3 +196,24 @@ def test_cancelling_while_entering_leaves_nothing_running(detector, clip):
 
     asyncio.run(cancel())
     assert stream.run.control.stopping.is_set()
+
+
+def test_added_videos_are_resumed_like_any_others(detector, clip, tmp_path):
+    outputs = {"jsonl": tmp_path / "o.jsonl", "record": tmp_path / "rec", "resume": True}
+    for expected in ["a", "b"], []:
+        with rtyolo.stream(detector=detector, **outputs) as results:
+            assert [results.add(f"{name}={clip}") for name in "ab"] == ["a", "b"]
+            assert [status.name for status in results.status()] == expected
+            list(islice(results, 60 * len(expected)))
+            wait_for(lambda: all(status.state == "finished" for status in results.status()))
+    assert len(lines_of(tmp_path / "o.jsonl")) == 2 * 61
+
+
+def test_labels_are_only_for_pictures_that_are_not_blurred(detector, clip, tmp_path):
+    cv2.imwrite(str(picture := tmp_path / "a.png"), scene())
+    for source, options, problem in (
+        (clip, {}, "only still pictures"),
+        (picture, {"blur": "block"}, "blurred"),
+    ):
+        with pytest.raises(rtyolo.UsageError, match=problem):
+            rtyolo.run(source, detector=detector, labels=tmp_path / "set", **options)

@@ -23,12 +23,13 @@ from rtyolo.settings.group import check_keys
 from rtyolo.settings.labels import LabelOptions
 from rtyolo.settings.model import DetectorOptions
 from rtyolo.settings.options import GROUPS
+from rtyolo.settings.outputs import OutputOptions
 from rtyolo.settings.watching import RunOptions
 from rtyolo.settings.workers import WorkerOptions
 from rtyolo.sources.source import Input, Source, resolve, unique
 from rtyolo.system.cores import cores
 from rtyolo.workers.host import Setup
-from rtyolo.workers.plan import for_ray, local_workers, ray_workers, why_local, worker_count
+from rtyolo.workers.plan import anchored, for_ray, local_workers, ray_workers, why_local, worker_count
 from rtyolo.workers.run import Run
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Plan:
         self._count, self._ray, self._iterable = WorkerOptions.pick(options).workers, ray, iterable
         self._defaults = {**vars(detector.box_options), **options} if detector else options
         self._owns_detectors, self._workers = not detector, list[Worker]()
-        self._files: dict[str, JsonLines] = {}
+        self._files: set[JsonLines] = set()
         self.open_ended = iterable and not sources
         """Its sources are yet to be added."""
         self._labelling = LabelOptions.pick(options)
@@ -73,7 +74,8 @@ class Plan:
         # Labels are written for every picture, so none is passed over.
         self._accept(tasks if self.labels else _unfinished(tasks))
 
-    def add(self, where: Where) -> list[Task]:
+    def add(self, where: Where) -> tuple[str, list[Task]]:
+        """The source's name, and its tasks: none if `resume` finds it finished, and several for a folder."""
         if self.labels:
             raise OptionError("labels", "every picture must be given at the start.")
         source = _source(where)
@@ -81,23 +83,21 @@ class Plan:
         if source.name and source.name.casefold() in taken:
             raise UsageError(f"two sources are named {source.name}.")
         inputs = [replace(one, name=unique(one.name, taken)) for one in resolve([source], self._defaults)]
-        recorded = {task.targets.only_file for task in self.tasks.values()}
-        for task in (tasks := self._tasks(inputs)):
-            if (path := task.targets.only_file) and path in recorded:
-                raise OptionError("record", f"with several sources it takes a folder, not {path.name}.")
+        tasks = _unfinished(self._tasks(inputs))
+        if (self._count or 1) > 1:  # The program may have changed its folder since the workers started.
+            tasks = list(map(anchored, tasks))
         self._accept(tasks)
-        return tasks
+        return inputs[0].name, tasks
 
     def remove(self, name: str) -> JsonLines | None:
         """Gives a file of the source's own, which no other writes."""
-        task = self.tasks.pop(name)
-        file, typed = task.targets.jsonl, task.source.options.jsonl
-        shared = self._defaults.get("jsonl")
-        if not typed or (shared and _place(shared) == _place(typed)):
+        if not (task := self.tasks.pop(name, None)) or not (file := task.targets.jsonl):
             return None
-        if any(other.targets.jsonl is file for other in self.tasks.values()):
+        shared = task.source.options.jsonl == OutputOptions.pick(self._defaults).jsonl
+        if shared or any(other.targets.jsonl is file for other in self.tasks.values()):
             return None
-        return self._files.pop(_place(typed))
+        self._files.remove(file)
+        return file
 
     def start_workers(self, run: Run, afterwards: ExitStack) -> list[Worker]:
         tasks, detectors = list(self.tasks.values()), self.detectors
@@ -117,22 +117,11 @@ class Plan:
             detector.close()
 
     def _tasks(self, inputs: Sequence[Input]) -> list[Task]:
-        """A JSON Lines file that the run already has is shared, not claimed again."""
-        places = [source.options.jsonl and _place(source.options.jsonl) for source in inputs]
-        unclaimed = [
-            replace(source, options=replace(source.options, jsonl=None, resume=False))
-            if place in self._files
-            else source
-            for source, place in zip(inputs, places, strict=True)
-        ]
         read = [Path(file) for file in (self._model.model, self._model.names) if isinstance(file, str | Path)]
-        read += [path for task in self.tasks.values() for path in task.source.paths]
+        running = [task.source for task in self.tasks.values()]
+        planned = plan_targets(inputs, self.watching, read, running, tuple(self._files))
         tasks, with_results = [], self._iterable or bool(self._labelling.labels)
-        for source, place, targets in zip(
-            inputs, places, plan_targets(unclaimed, self.watching, read), strict=True
-        ):
-            if place in self._files:
-                targets = replace(targets, jsonl=self._files[place], paced=bool(targets.publish))
+        for source, targets in zip(inputs, planned, strict=True):
             with_lines = bool(targets.jsonl or (self.watching.mqtt and not self.watching.mqtt_events_only))
             tasks.append(Task(source, targets, with_lines, with_results, self._steps))
         return list(map(for_ray, tasks)) if self._ray else tasks
@@ -142,6 +131,10 @@ class Plan:
 
         if moving := next((task.source.name for task in tasks if not task.source.is_still), None):
             raise OptionError("labels", f"only still pictures can be labelled, and {moving} is not one.")
+        if any(task.source.options.blur for task in tasks):
+            raise OptionError(
+                "labels", "a labelled set holds the pictures as they are, so it can't be blurred."
+            )
         pictures = [path for task in tasks for path in task.source.paths]
         return Labels(self._labelling, pictures, bool(self._defaults.get("overwrite")), Claims(pictures))
 
@@ -154,7 +147,7 @@ class Plan:
         for task in tasks:
             self.tasks[task.source.name] = task
             if task.targets.jsonl:
-                self._files[_place(task.source.options.jsonl or "")] = task.targets.jsonl
+                self._files.add(task.targets.jsonl)
 
 
 def _unfinished(tasks: Sequence[Task]) -> list[Task]:
@@ -169,10 +162,6 @@ def _unfinished(tasks: Sequence[Task]) -> list[Task]:
 
 def _source(where: Where) -> Source:
     return where if isinstance(where, Source) else Source(where)
-
-
-def _place(typed: str | os.PathLike[str]) -> str:
-    return "-" if typed == "-" else os.path.realpath(os.path.expanduser(typed))
 
 
 def _detectors(options: DetectorOptions, most: int | None) -> list[Detector]:

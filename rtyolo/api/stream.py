@@ -130,10 +130,10 @@ class Stream:
         if not self._started:
             raise UsageError("add sources inside `with rtyolo.stream(...) as results:`.")
         with self._changing:
-            tasks = self.plan.add(source)
+            name, tasks = self.plan.add(source)
             if self.run.control.stopping.is_set() or not all(map(self._assign, tasks)):
                 raise UsageError("the stream has ended. One that starts with no source stays open for more.")
-        return tasks[0].source.name
+        return name
 
     def remove(self, name: str) -> SourceStatus:
         """End a source, finish its outputs and forget it. Gives its last status."""

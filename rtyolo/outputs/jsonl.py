@@ -27,7 +27,7 @@ class JsonLines:
     ) -> None:
         """With no path, standard output. A file is made at its first line."""
         self.earlier = earlier
-        self._path, self._overwrite, self._append = path, overwrite, append
+        self.path, self._overwrite, self._append = path, overwrite, append
         self._file: FileIO | None = None
         self._next_look = 0.0
 
@@ -43,7 +43,7 @@ class JsonLines:
         except OSError:
             if written:
                 cut_back(file, os.fstat(file.fileno()).st_size - written)
-            with writing(self._path or "standard output"):
+            with writing(self.path or "standard output"):
                 raise
 
     def close(self) -> None:
@@ -54,24 +54,24 @@ class JsonLines:
     def _follow(self) -> FileIO:
         """The file that is at the path now: logrotate may have moved the last."""
         self._next_look = monotonic() + _LOOK_SECONDS
-        if self._file and self._path and not _is_at(self._file, self._path):
+        if self._file and self.path and not _is_at(self._file, self.path):
             self.close()
         self._file = self._file or self._open()
         return self._file
 
     def _open(self) -> FileIO:
-        if not self._path:
+        if not self.path:
             file = FileIO(1, "w", closefd=False)
         elif self._append:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            file = FileIO(self._path, "a")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            file = FileIO(self.path, "a")
         else:
-            file = create(self._path, self._overwrite)
+            file = create(self.path, self._overwrite)
         self._append = True
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_APPEND)
             with suppress(OSError):  # We may be allowed to add to it and nothing else.
-                _mend_end(self._path or Path("/dev/stdout"))
+                _mend_end(self.path or Path("/dev/stdout"))
         return file
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import perf_counter, sleep
 from typing import Protocol
 
+from rtyolo.errors import OutputError
 from rtyolo.results import JsonLine
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.queue import BoundedQueue
@@ -77,6 +78,10 @@ class QueuedSink:
         closed_at = perf_counter()
         while self._thread.is_alive() and not self._given_up(closed_at):
             self._thread.join(0.05)
+        if self._patient and self._thread.is_alive():
+            self._control.fail(
+                OutputError(f"{self._name} was still busy {Grace.RECORDINGS.value:g} s after the stop.")
+            )
         for source, count in Counter(line.source for line in self._queue.take_all()).items():
             self._dropped(source, self._name, count)
 

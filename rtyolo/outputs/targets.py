@@ -50,12 +50,6 @@ class Targets:
     def video(self) -> bool:
         return bool(self.recording or self.clips or self.publish)
 
-    @property
-    def only_file(self) -> Path | None:
-        """Of a recording that is not divided."""
-        files = self.recording
-        return files.folder / files.first if files and files.first else None
-
     def absolute(self) -> Targets:
         """For a worker with another working directory."""
 
@@ -68,8 +62,15 @@ class Targets:
         return replace(self, recording=moved(self.recording), clips=moved(self.clips), stills=stills)
 
 
-def plan_targets(inputs: Sequence[Input], run: RunOptions, also_read: Sequence[Path] = ()) -> list[Targets]:
-    planner = _Planner(inputs, also_read)
+def plan_targets(
+    inputs: Sequence[Input],
+    run: RunOptions,
+    also_read: Sequence[Path] = (),
+    running: Sequence[Input] = (),
+    files: Sequence[JsonLines] = (),
+) -> list[Targets]:
+    """Sources that join a run share its JSON Lines `files`, and keep clear of those already `running`."""
+    planner = _Planner([*running, *inputs], also_read, files)
     watched = run.show or bool(run.web)
     planned = []
     for source in inputs:
@@ -109,11 +110,13 @@ def _check(source: Input) -> None:
 
 
 class _Planner:
-    def __init__(self, inputs: Sequence[Input], also_read: Sequence[Path]) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], also_read: Sequence[Path], files: Sequence[JsonLines]
+    ) -> None:
         self._claims = Claims([*also_read, *(path for source in inputs for path in source.paths)])
         self._recorders = Counter(source.options.record for source in inputs)
         self._publishers = Counter(source.options.publish for source in inputs)
-        self._jsonl: dict[str, JsonLines] = {}
+        self._jsonl = {os.path.realpath(file.path) if file.path else "-": file for file in files}
         self._marks: set[tuple[str, str]] = set()
         self._taken: dict[str, set[str]] = {}
 

@@ -44,6 +44,7 @@ class Route:
         join = Join(self._ordering, blurs=bool(source.options.blur))
         self.renderer = Renderer(source, targets, self.status, join, self.announce, control, detector.gpu)
         self.read_to_end = False
+        self._over = False
         self._stopped_at = float("inf")
         self._stepping = control.spawn(f"steps {source.name}", self._run_steps)
 
@@ -100,8 +101,9 @@ class Route:
 
     def announce(self, event: Event) -> None:
         """At once, from any thread."""
-        self.renderer.hear(event)
-        self.listener.hear(JsonLine.of(event, self.status.name, self.status.live))
+        if not self._over:  # A step that was given up on may return when another source has the name.
+            self.renderer.hear(event)
+            self.listener.hear(JsonLine.of(event, self.status.name, self.status.live))
 
     def announce_in_turn(self, event: Event) -> None:
         """After the results of the frames sent so far."""
@@ -152,5 +154,7 @@ class Route:
             if waited > Grace.RECORDINGS:
                 what = self.status.recording or f"the video of {self.status.name}"
                 self.control.fail(OutputError(f"{what} was not finished after {waited:.0f} s of waiting."))
-            return waited > Grace.RECORDINGS
-        return not stepping
+            self._over = waited > Grace.RECORDINGS
+        else:
+            self._over = not stepping
+        return self._over

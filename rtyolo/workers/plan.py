@@ -91,11 +91,16 @@ def ray_workers(
 
 
 def for_ray(task: Task) -> Task:
-    """With paths that don't depend on a worker's own folder."""
     source = task.source
-    if isinstance(source.reader, VideoFile) and source.reader.path.is_file():
-        source.reader.path = source.reader.path.absolute()
-    elif not isinstance(source.reader, NetworkCamera):
+    is_video = isinstance(source.reader, VideoFile) and source.reader.path.is_file()
+    if not (is_video or isinstance(source.reader, NetworkCamera)):
         what = "holds pictures. Try FOLDER/*.mp4" if source.is_still else "belongs to this machine"
         raise OptionError("ray", f"it takes network cameras and video files, but {source.name} {what}.")
+    return anchored(task)
+
+
+def anchored(task: Task) -> Task:
+    """With paths that don't depend on a worker's own folder."""
+    if isinstance(reader := task.source.reader, VideoFile):
+        reader.path = reader.path.absolute()
     return replace(task, targets=task.targets.absolute())

@@ -11,7 +11,6 @@ import socket
 import struct
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -24,8 +23,6 @@ from rtyolo.system.control import Grace
 from rtyolo.workers.host import Host, Setup, portable
 from rtyolo.workers.remote import WorkerLost
 
-_MOST_FAILED_STARTS = 3
-
 _pipes: WeakSet[Connection] = WeakSet()
 # A worker ends when its pipe closes, so a fork of the caller's must not hold that open.
 os.register_at_fork(after_in_child=lambda: list(map(Connection.close, _pipes)))
@@ -36,11 +33,9 @@ class ProcessLink:
 
     def __init__(self, number: int, setup: Setup) -> None:
         self._number, self._setup = number, setup
-        self._lock = threading.Lock()
         self._pipe: Connection | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._hung = False
-        self._failed_starts = 0
 
     def __str__(self) -> str:
         return f"worker {self._number}"
@@ -68,25 +63,21 @@ class ProcessLink:
             )[2]
         except WorkerLost:
             ours.close()
-            self._failed_starts += 1
-            if self._failed_starts >= _MOST_FAILED_STARTS and not unwanted():
-                raise DeviceError(f"{self} dies or hangs as it starts. Try --workers 1.") from None
-            raise
-        self._pipe, self._failed_starts, self._hung = ours, 0, False
+            if unwanted():
+                raise
+            raise DeviceError(f"{self} died or hung as it started.") from None
+        self._pipe, self._hung = ours, False
         return files_at_once
 
     def call(self, method: str, *arguments: Any) -> Any:
-        with self._lock:
-            if self._pipe is None or self._hung:
-                raise WorkerLost
-            return self._ask(self._pipe, (method, arguments), lambda waited: waited > Grace.SILENT)
+        assert self._pipe
+        return self._ask(self._pipe, (method, arguments), lambda waited: waited > Grace.SILENT)
 
     def carry(self, task: Task) -> None:
         """It sees the same files."""
 
     def close(self) -> None:
-        with self._lock:
-            pipe, self._pipe = self._pipe, None
+        pipe, self._pipe = self._pipe, None
         if pipe:
             pipe.close()
         if self._process:

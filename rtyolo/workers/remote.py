@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from queue import Empty, SimpleQueue
 from time import perf_counter, sleep
 from typing import Any, Literal, Protocol
 
@@ -23,7 +25,9 @@ log = logging.getLogger("rtyolo")
 _REPORT_SECONDS = 0.03
 _QUIET_SECONDS = 3
 """After this, a silent worker's sources no longer pass for running."""
-_RETRY_SECONDS = 0.5
+_PICTURE_SECONDS = 1
+_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.5, 30
+"""The pause doubles for as long as lives are shorter than the longest pause."""
 _MOST_BARREN_LIVES = 3
 """In a row, that end in a fatal error before any result."""
 
@@ -39,7 +43,7 @@ class Link(Protocol):
         """Start a new host, and say how many files it reads at once."""
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """Any thread may call a method of the host."""
+        """Call a method of the host."""
 
     def carry(self, task: Task) -> None:
         """Make sure that the host can read the task's source. Raises SourceError if it can't be sent."""
@@ -71,7 +75,9 @@ class RemoteWorker:
         self._link, self._listener, self._control = link, listener, control
         self._held: dict[str, _Held] = {}
         self._figures = self._earlier = Figures({}, {}, 0)
-        self._closed = self._lost = False
+        self._closed = self._lost = self._has_worked = False
+        self._asked: SimpleQueue[tuple[str, Future[Picture | None]]] = SimpleQueue()
+        """For pictures. Only the keeper talks to the host, so a frozen one holds up no viewer."""
         self._fatal: DeviceError | None = None
         self._keeper = control.spawn(str(link), self._keep)
 
@@ -94,8 +100,10 @@ class RemoteWorker:
         held = self._held.get(source)
         if not held or not held.status.detected or held.status.state != "running":
             return None
+        if perf_counter() > held.heard_at + _PICTURE_SECONDS:
+            return held.view  # Drawn already, or soon given up on.
         if not held.view or held.view.frames != held.status.frames:
-            held.view = _View(self._link, source, held.status.frames)
+            held.view = _View(self._asked, source, held.status.frames)
         return held.view
 
     def figures(self) -> Figures:
@@ -108,22 +116,27 @@ class RemoteWorker:
         self._keeper.join()
 
     def _keep(self, _: Stopwatch) -> None:
-        barren = 0
+        barren, pause = 0, _RETRY_SECONDS
         try:
             while not self._unwanted():
+                began = perf_counter()
                 self._live()
+                self._has_worked |= bool(self._figures.seconds)
                 barren = barren + 1 if self._fatal and not self._figures.seconds else 0
-                if self._fatal and barren >= _MOST_BARREN_LIVES:
+                # Cameras wait for a worker that has worked before. Files alone would wait for ever.
+                watches = self._has_worked and any(held.status.live for held in tuple(self._held.values()))
+                if self._fatal and barren >= _MOST_BARREN_LIVES and not watches:
                     raise self._fatal
                 if self._lost and not self._unwanted():
+                    names = ", ".join(tuple(self._held)) or "no source"
                     why = f": {self._fatal}" if self._fatal else "."
-                    log.warning(
-                        "%s was lost, with %s%s", self._link, ", ".join(tuple(self._held)) or "no source", why
-                    )
+                    log.warning("%s was lost, with %s%s", self._link, names, why)
                 self._earlier, self._figures = self.figures(), Figures({}, {}, 0)
                 self._give_back()
-                if not self._closed:
-                    self._control.stopping.wait(_RETRY_SECONDS)
+                pause = _RETRY_SECONDS if perf_counter() - began > _LONGEST_RETRY_SECONDS else pause
+                until, pause = perf_counter() + pause, min(2 * pause, _LONGEST_RETRY_SECONDS)
+                while perf_counter() < until and not self._unwanted():
+                    sleep(_REPORT_SECONDS)
         except BaseException as error:
             self._control.fail(error)
         while not self._closed:  # The run may yet hand over a source that it had in hand.
@@ -141,12 +154,20 @@ class RemoteWorker:
             self._control.wake()
             while not (self._closed or self._lost):
                 self._take(self._link.call("exchange", self._orders()))
-                sleep(_REPORT_SECONDS)
+                self._fetch_pictures(until=perf_counter() + _REPORT_SECONDS)
         except WorkerLost:
             self._lost = True
+        except DeviceError as error:
+            self._lost, self._fatal = True, error
         finally:
             self.files_at_once = 0
             self._link.close()
+
+    def _fetch_pictures(self, until: float) -> None:
+        with suppress(Empty):
+            while (left := until - perf_counter()) > 0:
+                source, answer = self._asked.get(timeout=left)
+                answer.set_result(self._link.call("picture", source))
 
     def _orders(self) -> Orders:
         stop, added = self._control.stopping.is_set(), []
@@ -226,13 +247,14 @@ class RemoteWorker:
 class _View:
     """A picture leaves its worker only when it is looked at. It is black if the worker has just gone."""
 
-    link: Link
+    asked: SimpleQueue[tuple[str, Future[Picture | None]]]
     source: str
     frames: int
 
     @cached_property
     def picture(self) -> Picture:
-        found = None
-        with suppress(WorkerLost):
-            found = self.link.call("picture", self.source)
+        found, answer = None, Future[Picture | None]()
+        self.asked.put((self.source, answer))
+        with suppress(TimeoutError):
+            found = answer.result(_PICTURE_SECONDS)
         return found or NO_PICTURE

@@ -227,9 +227,11 @@ class Run:
         else:
             assignment.interrupt(lost.status)
             with self._changed:
-                del self._active[assignment.name]
-                self._enqueue(assignment, first=True)
-                self._changed.notify_all()
+                if not assignment.removed:
+                    del self._active[assignment.name]
+                    self._enqueue(assignment, first=True)
+                    return
+            self._end(assignment, replace(lost.status, state="finished", stopped=True))
 
     def _end(self, assignment: Assignment, status: SourceStatus) -> None:
         assignment.end(status)
