@@ -21,9 +21,6 @@ METADATA_KEY = "rtyolo"
 FORMAT = 2
 """Format 1 has no `task` or `extra_shape`, and is still what a plain detector is written in."""
 
-SMALLEST_FINAL_SIDE = 128
-"""An NMS-free head picks its best 300 cells, and a smaller input may have fewer."""
-
 Precision = Literal["fp32", "fp16", "int8"]
 
 

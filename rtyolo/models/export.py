@@ -15,7 +15,7 @@ from rtyolo.geometry import Size
 from rtyolo.models import detr, plain
 from rtyolo.models.any_size import FixedSize, open_size
 from rtyolo.models.cache import Converted
-from rtyolo.models.description import METADATA_KEY, SMALLEST_FINAL_SIDE, Description, Layout
+from rtyolo.models.description import METADATA_KEY, Description, Layout
 from rtyolo.models.evidence import LARGEST_BATCH, Evidence
 from rtyolo.models.families import DETRS, Interpretation, recognise
 from rtyolo.models.graph import Graph
@@ -26,6 +26,9 @@ from rtyolo.models.refusals import YOLO_EXPORT, check_task
 from rtyolo.settings.values import MAX_INPUT_SIDE
 
 OPEN_SIDE = 640
+
+_SMALLEST_FINAL = Size(128, 128)
+"""An NMS-free head picks its best cells, usually 300. No input is fitted smaller than this."""
 
 
 class _Trial(NamedTuple):
@@ -171,7 +174,7 @@ def _at_any_size(graph: Graph, trial: _Trial, any_batch: bool) -> tuple[Graph, i
         open_size(trial.name, opened, size)
         probe = Probe(trial.name, opened)
         if layout is Layout.FINAL:
-            probe.values(Size(SMALLEST_FINAL_SIDE, SMALLEST_FINAL_SIDE))
+            probe.values(_SMALLEST_FINAL)
         if any_batch:
             plain.open_batch(opened, 1)
         same = _batches(opened, trial) if any_batch else alike(probe.values(size), trial.values, layout)

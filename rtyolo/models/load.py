@@ -11,9 +11,9 @@ from rtyolo.errors import ModelError
 from rtyolo.models import darknet_files, refusals
 from rtyolo.models.cache import MAX_MODEL_BYTES, Converted, cached, digest
 from rtyolo.models.description import METADATA_KEY, Description, Model
-from rtyolo.models.evidence import Evidence, are_normalised_centres
+from rtyolo.models.evidence import Evidence
 from rtyolo.models.families import DETRS, families_named, recognise
-from rtyolo.models.metadata import states_rtdetr
+from rtyolo.models.metadata import stated_task, states_rtdetr
 from rtyolo.models.recipes import read_recipe, recipe_names
 from rtyolo.models.text import read_names, read_text, with_names
 from rtyolo.system.paths import shipped
@@ -106,15 +106,22 @@ def _plan(path: Path, asked: Sequence[str], classes: int | None, plan_shapes: Pl
     if METADATA_KEY in plan.metadata:
         description = replace(Description.from_json(plan.metadata[METADATA_KEY]), size=plan.size)
     else:
-        tables = [value[0] for value in getattr(plan, "values", None) or () if value.ndim == 3]
-        queries = any(rows.shape[0] >= rows.shape[1] >= 4 and are_normalised_centres(rows) for rows in tables)
-        if queries or states_rtdetr(plan.metadata) or set(asked) & set(DETRS):
+        if states_rtdetr(plan.metadata) or set(asked) & set(DETRS):
             raise refusals.detr_plan(path.name)
         evidence = Evidence(path.name, plan.size, plan.outputs, plan.metadata, classes=classes)
         way = recognise(evidence, asked)
         if way.output or evidence.prototypes not in (None, 1):
             raise ModelError(f"{path.name} has other outputs before its boxes. Give rtyolo the ONNX file.")
         description = way.describe(evidence)
+        if (
+            plan.outputs[0][2:] == (6,)
+            and way.family == "yolov10"
+            and not (asked or stated_task(plan.metadata))
+        ):
+            raise ModelError(
+                f"{path.name} gives {list(plan.outputs[0])}, as YOLOv10, YOLO26 and RT-DETR all do. "
+                "For a YOLO, say --family yolov10. For RT-DETR, give the ONNX file."
+            )
     # A plan's range of sizes may not hold a fitted one, so it runs at the size that it was tuned for.
     return Model(
         path.name, replace(description, size_step=None), path, checksum, plan.any_batch, is_plan=True

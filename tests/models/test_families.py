@@ -191,11 +191,9 @@ def test_a_checkpoint_is_never_opened(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def plan(tmp_path, outputs, metadata=(), values=(), **options):
+def plan(tmp_path, outputs, metadata=(), **options):
     (path := tmp_path / "m.engine").write_bytes(b"plan")
-    shapes = SimpleNamespace(
-        size=Size(640, 640), outputs=outputs, any_batch=False, metadata=dict(metadata), values=values
-    )
+    shapes = SimpleNamespace(size=Size(640, 640), outputs=outputs, any_batch=False, metadata=dict(metadata))
     return load_model(path, plan_shapes=lambda _: shapes, **options).description
 
 
@@ -213,12 +211,14 @@ def test_a_plan_is_read_from_its_shapes_and_metadata(tmp_path):
 
 
 def test_an_rtdetr_plan_is_not_taken_for_yolov10(tmp_path):
-    rows = np.random.default_rng(0).random((1, 300, 6)) * [1, 1, 1, 1, 1, 0]
     said = {"task": "detect", "names": ["cat"], "description": "Ultralytics rtdetr-l model"}
-    for clue in {"metadata": said}, {"metadata": {"head": "RTDETRDecoder"}}, {"values": [rows]}:
+    for clue in {"metadata": said}, {"metadata": {"head": "RTDETRDecoder"}}, {"family": "rtdetr"}:
         with pytest.raises(ModelError, match=r"is an RT-DETR engine.*Give the ONNX file"):
-            plan(tmp_path, [rows.shape], **clue)
-    assert plan(tmp_path, [rows.shape], {"names": ["cat"]}, [rows * [99, 99, 99, 99, 1, 0]]).layout == "final"
+            plan(tmp_path, [(1, 300, 6)], **clue)
+    (names := tmp_path / "m.names").write_text("cat")
+    with pytest.raises(ModelError, match=r"For a YOLO, say --family yolov10\. For RT-DETR, give the ONNX"):
+        plan(tmp_path, [(1, 300, 6)], names=names)
+    assert plan(tmp_path, [(1, 300, 6)], names=names, family="yolo26").layout == "final"
 
 
 @pytest.mark.parametrize("family", ["yolov8", "yolov10"])
