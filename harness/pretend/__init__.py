@@ -53,7 +53,7 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False, ca
             nvdec.install(patch)
         for kind in (GpuLane, GpuPainter):
             patch.setattr(kind, "__init__", _noting(kind.__init__, holders))
-        ours.kernel.cache_clear()
+        ours.compiled.cache_clear()
         ours.get_gpu.cache_clear()
         try:
             yield machine
@@ -62,7 +62,7 @@ def pretend_gpus(gpus=1, fail_after=None, real_tensorrt=False, decoder=False, ca
                 holder.__del__()
                 vars(holder).clear()
                 holder._give_back = lambda buffer: None  # A painted picture may outlive its painter here.
-            ours.kernel.cache_clear()
+            ours.compiled.cache_clear()
 
 
 def _noting(make, made):

@@ -28,11 +28,12 @@ def install(patch, installed):
     for kind in (Memory, PinnedMemory, Stream, Event):
         patch.setattr(cupy.cuda, kind.__name__, kind)
     patch.setattr(cupy.cuda, "get_elapsed_time", lambda start, end: (end.time - start.time) * 1000)
-    for function in (RawKernel, asarray, from_dlpack):
+    for function in (RawKernel, asarray):
         patch.setattr(cupy, function.__name__, function)
     for function in (memcpy, memcpy2D, memcpyAsync, streamSynchronize, pointerGetAttributes):
         patch.setattr(runtime, function.__name__, function)
     patch.setattr(runtime, "setDevice", installed.set_device)
+    patch.setattr(runtime, "getDevice", installed.device)
     patch.setattr(runtime, "getDeviceProperties", installed.properties)
     patch.setattr(runtime, "free", lambda address: installed.device())
     patch.setattr(driver, "ctxGetCurrent", lambda: installed.thread.context)
@@ -141,9 +142,15 @@ class Event:
 
 class RawKernel:
     def __init__(self, code, name, options=()):
-        self._kernel = CpuKernel(code, name)
+        self._code, self._name = code, name
+
+    def compile(self):
+        machine.counts["compilations"] += 1
+        time.sleep(0.001)  # NVRTC lets other threads run.
+        self._kernel, self._device = CpuKernel(self._code, self._name), machine.device()
 
     def __call__(self, grid, block, args, *, stream):
+        assert stream.device == self._device, "CuPy would compile it again, whatever other threads do"
         self._kernel.check(grid, block, args)
         machine.counts["kernel launches"] += 1
         stream.put(partial(self._run, grid, block, args, stream.device))
@@ -230,9 +237,3 @@ def asarray(source):
     array = DeviceArray(host_view(memory.ptr, source.shape, source.dtype), memory)
     find_stream(0).put(lambda: np.copyto(array._view, values))
     return array
-
-
-def from_dlpack(capsule):
-    """The pretend decoder's capsules are arrays already."""
-    assert isinstance(capsule, DeviceArray)
-    return capsule

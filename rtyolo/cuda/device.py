@@ -92,6 +92,7 @@ class PinnedBuffer:
     def __init__(self, size: int) -> None:
         memory = cupy.cuda.PinnedMemory(size, runtime.hostAllocPortable | runtime.hostAllocMapped)
         self.address: int = memory.ptr
+        self.size = size
         self.bytes = np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
 
 
@@ -117,10 +118,24 @@ def kernel_source(name: str) -> str:
     return re.sub(r'#include "(.+)"', lambda header: read(header[1]), read(f"{name}.cu"))
 
 
-@cache
+_compiling = threading.Lock()
+
+
 def kernel(name: str) -> Any:
-    """Compiled for each device at its first launch there. Give it NumPy scalars of the exact C types."""
-    return cupy.RawKernel(kernel_source(name), name, COMPILER_OPTIONS)
+    """Compiled for the current device. Give it NumPy scalars of the exact C types.
+
+    Left to CuPy, threads that start together would each compile it, and the last one's would unload the
+    others' from under their launches and graphs.
+    """
+    with _compiling:
+        return compiled(name, runtime.getDevice())
+
+
+@cache
+def compiled(name: str, device: int) -> Any:
+    made = cupy.RawKernel(kernel_source(name), name, COMPILER_OPTIONS)
+    made.compile()
+    return made
 
 
 def captured(enqueue: Callable[[], None], stream: Any) -> Callable[[], None]:

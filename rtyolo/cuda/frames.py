@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import cupy
@@ -53,6 +54,19 @@ class DevicePlane(NamedTuple):
             to_host = runtime.memcpyDeviceToHost
             runtime.memcpy2D(copy.ctypes.data, row, self.address, pitch, row, len(copy), to_host)
         return copy
+
+
+def channel_fields(planes: Iterable[DevicePlane], turns: int) -> list[int]:
+    """The three `Channel`s of kernels/job.cuh. A turn only moves the origin and exchanges the steps."""
+    fields: list[int] = []
+    for origin, shape, strides, _, _ in planes:
+        height, width, down, across = shape[0], shape[1], strides[0], strides[1]
+        for _ in range(turns):
+            origin, across, down, width, height = origin + (height - 1) * down, -down, across, height, width
+        fields += origin, across, down, width, height
+        for channel in range(1, shape[2] if len(shape) == 3 else 1):
+            fields += origin + channel * strides[2], across, down, width, height
+    return fields
 
 
 def nvdec_options(device: int) -> dict[str, str]:

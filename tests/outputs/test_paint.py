@@ -4,6 +4,8 @@ import gc
 import itertools
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -86,6 +88,27 @@ def test_a_picture_is_not_painted_over_while_a_plane_of_it_is_kept(machine, way)
     for seed in range(1, 6):
         chroma(seed)
     assert np.array_equal(read(), before) and machine.counts["allocations"] <= 3
+
+
+def test_memory_that_nvenc_has_seen_is_not_freed_when_a_camera_changes_size(machine):
+    usual, other = (on_gpu(Gpu(0), noise(*size, PixelFormat.NV12)) for size in ((64, 48), (32, 24)))
+    painter = GpuPainter(0)
+    seen = painter.on_card(usual, []).planes[0].address
+    assert painter.on_card(other, []) and painter.to_host(other, [])
+    machine.counts.clear()
+    assert painter.on_card(usual, []).planes[0].address == seen and not machine.counts["allocations"]
+
+
+@pytest.mark.parametrize(("size", "turns", "stays"), [((54, 48), 0, False), ((54, 48), 1, True)])
+def test_only_rows_of_a_multiple_of_four_bytes_go_to_nvenc_on_the_card(machine, size, turns, stays):
+    picture = replace(on_gpu(Gpu(0), noise(*size, PixelFormat.NV12)), turns=turns)
+    assert bool(Scene(picture, None, painter=GpuPainter(0)).on_card) == stays
+
+
+def test_cameras_that_start_together_compile_the_kernel_once_for_each_gpu(machine):
+    with ThreadPoolExecutor(8) as threads:
+        assert len(list(threads.map(GpuPainter, [0, 1] * 4))) == 8
+    assert machine.counts["compilations"] == 2
 
 
 def test_a_failed_gpu_raises_our_own_error_and_is_left_quietly(machine):

@@ -10,7 +10,7 @@ import numpy as np
 
 from rtyolo.colour import Colours, yuv_to_rgb
 from rtyolo.cuda.device import Mirror
-from rtyolo.cuda.frames import DevicePlane
+from rtyolo.cuda.frames import DevicePlane, channel_fields
 from rtyolo.detect.backend import Job
 from rtyolo.detect.tiles import Tile, cut
 from rtyolo.models.description import Description, Layout
@@ -21,9 +21,6 @@ JOB = struct.Struct("<" + "Qqqii" * 3 + "48s" + "4i4f" + "Q2fiI")
 
 # No content and a score that nothing passes: a place in a batch that no picture took.
 _IDLE = JOB.pack(*[0] * 15, b"", *[0] * 9, math.inf, 0, 0, 0)
-
-Plane = tuple[int, tuple[int, ...], tuple[int, ...]]
-"""A device address, a shape and strides."""
 
 
 class JobTable:
@@ -64,7 +61,7 @@ class JobTable:
         JOB.pack_into(
             self._bytes,
             place * JOB.size,
-            *_channels([plane[:3] for plane in planes], picture.turns),
+            *channel_fields(planes, picture.turns),
             _colour_matrix(yuv, self._description.channels),
             *box.offset,
             *box.content,
@@ -109,19 +106,6 @@ class JobTable:
             staged.append(DevicePlane(address, packed.shape, packed.strides, self._device, staging))
             start += plane.size
         return staged
-
-
-def _channels(planes: Sequence[Plane], turns: int) -> list[int]:
-    """The fields of the three `Channel`s. A turn only moves the origin and exchanges the steps."""
-    fields: list[int] = []
-    for origin, shape, strides in planes:
-        height, width, down, across = shape[0], shape[1], strides[0], strides[1]
-        for _ in range(turns):
-            origin, across, down, width, height = origin + (height - 1) * down, -down, across, height, width
-        fields += origin, across, down, width, height
-        for channel in range(1, shape[2] if len(shape) == 3 else 1):
-            fields += origin + channel * strides[2], across, down, width, height
-    return fields
 
 
 @cache

@@ -109,9 +109,13 @@ class Scene:
 
     @property
     def on_card(self) -> Picture | None:
-        """For NVENC: the same in NV12 on the GPU that decoded the frame, or None if none did."""
+        """For NVENC: the same in NV12 on the GPU that decoded the frame.
+
+        None if no GPU did, or if its rows aren't the multiple of 4 bytes that NVENC needs.
+        """
+        readable = self._frame.format is PixelFormat.NV12 and self._frame.size.width % 4 == 0
         with self._lock:
-            if self._on_card is None and self._painter and self._frame.format is PixelFormat.NV12:
+            if self._on_card is None and self._painter and readable:
                 self._on_card = self._painter.on_card(self._frame, self._shapes())
             return self._on_card
 

@@ -1,5 +1,6 @@
 """The CUDA painter: one upload of the shapes, one launch, and for the host one pinned download."""
 
+import ctypes
 import sys
 import threading
 import weakref
@@ -11,8 +12,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from rtyolo.cuda.device import DeviceBuffer, Mirror, PinnedBuffer, abandon, get_gpu, kernel
-from rtyolo.cuda.frames import DevicePlane
-from rtyolo.detect.gpu.jobs import _channels
+from rtyolo.cuda.frames import DevicePlane, channel_fields
 from rtyolo.errors import DeviceError
 from rtyolo.geometry import Size
 from rtyolo.outputs.draw.shapes import Shape
@@ -37,35 +37,42 @@ class GpuPainter:
         self._lock = threading.Lock()
         self._spare: dict[type, list[Any]] = {DeviceBuffer: [], PinnedBuffer: []}
         self._store = Store()
+        self._canvas: DeviceBuffer | None = None
         with self._gpu:
-            self._mirror = Mirror(_STORE_BYTES)
+            self._kernel, self._mirror = kernel("paint"), Mirror(_STORE_BYTES)
+            # A blocking event sleeps where a stream would spin, and the encoders need the core.
+            self._done = cupy.cuda.Event(block=True, disable_timing=True)
             self._stream = cupy.cuda.Stream(non_blocking=True)
 
     def to_host(self, picture: Picture, shapes: Sequence[Shape]) -> Picture:
         """Its planes are views of one pinned buffer, which an encoder can read in place."""
         layouts, size = _layout(picture.size, picture.format)
         with self._lock, self._gpu:
-            painted, pinned = self._take(DeviceBuffer, size), self._take(PinnedBuffer, size)
-            try:
-                self._launch(picture, shapes, painted)
-                runtime.memcpyAsync(
-                    pinned.address, painted.address, size, runtime.memcpyDeviceToHost, self._stream.ptr
-                )
-                self._stream.synchronize()
-            finally:
-                self._give_back(painted)
-                whole = np.frombuffer(pinned.bytes.data, np.uint8)  # Every view of it keeps it alive.
-                self._lend(pinned, whole)
+            if not self._canvas or self._canvas.size != size:
+                self._canvas = DeviceBuffer(size)
+                self._spare[PinnedBuffer].clear()
+            pinned = self._take(PinnedBuffer, size)
+            # Every view keeps this alive. It doesn't own the memory, which only the painter may free.
+            whole: Any = (ctypes.c_uint8 * size).from_address(pinned.address)
+            self._lend(pinned, whole)
+            self._launch(picture, shapes, self._canvas)
+            runtime.memcpyAsync(
+                pinned.address, self._canvas.address, size, runtime.memcpyDeviceToHost, self._stream.ptr
+            )
+            self._wait()
         return _like(picture, [np.ndarray(shape, np.uint8, whole, at, steps) for at, shape, steps in layouts])
 
     def on_card(self, picture: Picture, shapes: Sequence[Shape]) -> Picture:
-        """Finished, so any stream may read it."""
+        """Finished, so any stream may read it.
+
+        NVENC remembers a buffer by its address, so these are freed only with the painter.
+        """
         (layouts, size), loan = _layout(picture.size, picture.format), _Loan()
         with self._lock, self._gpu:
             painted = self._take(DeviceBuffer, size)
             self._lend(painted, loan)
             self._launch(picture, shapes, painted)
-            self._stream.synchronize()
+            self._wait()
         start, device = painted.address, self.device
         return _like(
             picture, [DevicePlane(start + at, shape, steps, device, loan) for at, shape, steps in layouts]
@@ -79,7 +86,7 @@ class GpuPainter:
             try:
                 with self._gpu:
                     self._stream.synchronize()
-                    del self._spare, self._mirror, self._stream
+                    del self._spare, self._canvas, self._mirror, self._done, self._stream
                 return
             except DeviceError:
                 pass
@@ -87,7 +94,7 @@ class GpuPainter:
 
     def _launch(self, picture: Picture, shapes: Sequence[Shape], painted: DeviceBuffer) -> None:
         yuv = None if picture.format is PixelFormat.BGR else picture.colours
-        channels = _channels([DevicePlane.of(plane)[:3] for plane in picture.planes], picture.turns)
+        channels = channel_fields(map(DevicePlane.of, picture.planes), picture.turns)
         at, packed, start = self._store.pack(channels, shapes, yuv)
         if at + len(packed) > self._mirror.device.size:
             self._store = Store()
@@ -99,14 +106,17 @@ class GpuPainter:
         grid = tuple(-(-side // step) for side, step in zip(picture.size, _BLOCK, strict=True))
         store, target = np.uint64(self._mirror.device.address), np.uint64(painted.address)
         arguments = store, np.int32(start), target, np.int32(yuv is not None)
-        kernel("paint")(grid, _BLOCK, arguments, stream=self._stream)
+        self._kernel(grid, _BLOCK, arguments, stream=self._stream)
+
+    def _wait(self) -> None:
+        self._done.record(self._stream)
+        self._done.synchronize()
 
     def _take(self, kind: type[Buffer], size: int) -> Buffer:
-        spare = self._spare[kind]
-        while spare:
-            buffer: Buffer = spare.pop()
-            if size == (buffer.size if isinstance(buffer, DeviceBuffer) else buffer.bytes.size):
-                return buffer
+        spare: list[Buffer] = self._spare[kind]
+        for place, buffer in enumerate(spare):
+            if buffer.size == size:
+                return spare.pop(place)
         return kind(size)
 
     def _lend(self, buffer: DeviceBuffer | PinnedBuffer, holder: object) -> None:

@@ -24,7 +24,7 @@ for name, case in cases().items():
 print("all passed", flush=True)
 
 source = cuda.kernel_source
-cuda.kernel.cache_clear()
+cuda.compiled.cache_clear()
 cuda.kernel_source = lambda name: source(name).replace("x >= width", "x > width")
 cases()["an_enlarged_edge_stays_within_its_levels"](cuda.Gpu(0))
 """
