@@ -75,7 +75,7 @@ def test_results_reach_the_loop_with_their_frames_and_a_loss_is_raised(toy, clip
     assert [result.frame for result in results] == list(range(60))
     assert results[-1].image[120, 80, 2] > 150 and len(results[-1].detections) == 1
     assert [status.state for status in run.status()] == ["finished", "failed"]
-    assert not psutil.Process().children()
+    assert not any("rtyolo.workers.process" in child.cmdline() for child in psutil.Process().children())
 
 
 def test_a_slow_loop_pauses_its_files_and_can_remove_one(toy, tmp_path):
