@@ -3,6 +3,7 @@
 import errno
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -27,6 +28,7 @@ class Claims:
     def __init__(self, inputs: Iterable[Path]) -> None:
         self._inputs = inputs
         self._identities: set[tuple[int, int]] | None = None
+        self._stems: dict[tuple[int, int], frozenset[str]] | None = None
         self._claimed: set[str] = set()
         self._folders: set[Path] = set()
 
@@ -42,7 +44,7 @@ class Claims:
             self._claimed.add(real)
             if not path.exists():
                 self.folder(path.parent)
-            elif self.is_input(path):
+            elif self._is_input(path):
                 raise OutputError(f"{path} is one of the inputs, and is never overwritten.")
             elif not overwrite:
                 ways = f"{instead}, choose" if instead else "Choose"
@@ -62,7 +64,16 @@ class Claims:
                     if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # --keep may yet make room.
                         raise
 
-    def is_input(self, path: Path) -> bool:
+    def inputs_in(self, folder: Path) -> frozenset[str]:
+        """The stems of those that are stored there, whatever links they were given by."""
+        if self._stems is None:
+            stems = defaultdict(set)
+            for path in map(Path, map(os.path.realpath, self._inputs)):
+                stems[path.parent].add(path.stem)
+            self._stems = {_identity(at): frozenset(found) for at, found in stems.items() if at.exists()}
+        return self._stems.get(_identity(folder), frozenset()) if folder.exists() else frozenset()
+
+    def _is_input(self, path: Path) -> bool:
         if self._identities is None:
             self._identities = {_identity(given) for given in self._inputs if os.path.exists(given)}
         return path.exists() and _identity(path) in self._identities

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from rtyolo.errors import OptionError
+from rtyolo.errors import OptionError, UsageError
 from rtyolo.outputs.files import Claims, writing
 from rtyolo.outputs.jsonl import JsonLines
 from rtyolo.outputs.resume import Earlier
 from rtyolo.outputs.stills import Stills
+from rtyolo.outputs.video.keep import Room
 from rtyolo.outputs.video.marks import Marks
 from rtyolo.outputs.video.segments import Segments
 from rtyolo.settings import values
@@ -47,8 +48,18 @@ class Targets:
     clips: Segments | None = None
 
     @property
+    def files(self) -> list[Segments]:
+        return [files for files in (self.recording, self.clips) if files]
+
+    @property
     def video(self) -> bool:
         return bool(self.recording or self.clips or self.publish)
+
+    def prune(self, live: bool) -> None:
+        for files in self.files:
+            files.look(live)
+        for files in self.files:
+            files.prune()
 
     def absolute(self) -> Targets:
         """For a worker with another working directory."""
@@ -79,15 +90,16 @@ def plan_targets(
         jsonl = planner.jsonl(options) if options.jsonl else None
         earlier = jsonl.earlier if jsonl and options.resume else None
         kept = options.record or options.clips or options.jsonl or run.mqtt or run.webhook
+        room = Room(source.name)
         planned.append(
             Targets(
-                planner.recording(source, earlier) if options.record and not is_still else None,
+                planner.recording(source, room, earlier) if options.record and not is_still else None,
                 planner.stills(source, earlier) if options.record and is_still else None,
                 planner.publish(source) if options.publish else None,
                 jsonl,
                 watched or bool(run.mqtt and source.reader.live),  # MQTT retains a camera's picture.
                 paced=bool(options.publish) or (watched and not kept),
-                clips=planner.clips(source, earlier) if options.clips and not is_still else None,
+                clips=planner.clips(source, room, earlier) if options.clips and not is_still else None,
             )
         )
     return planned
@@ -120,7 +132,7 @@ class _Planner:
         self._marks: set[tuple[str, str]] = set()
         self._taken: dict[str, set[str]] = {}
 
-    def recording(self, source: Input, earlier: Earlier | None) -> Segments:
+    def recording(self, source: Input, room: Room, earlier: Earlier | None) -> Segments:
         options = source.options
         path, is_file = self._record_path(source, several=False)
         if is_file and path.suffix.lower() not in (".mp4", ".m4v", ".mov"):
@@ -128,14 +140,14 @@ class _Planner:
         folder, stem = (path.parent, path.stem) if is_file else self._place(path, source)
         if options.segment:
             marks = Marks.of(source, "segment")
-            return self._claim(source, Segments(source.name, folder, stem, marks, options.segment), earlier)
+            return self._claim(source, Segments(room, folder, stem, marks, options.segment), earlier)
         first = path.name if is_file else f"{stem}.mp4"
-        files = Segments(source.name, folder, stem, Marks.of(source, "recording"), first=first)
+        files = Segments(room, folder, stem, Marks.of(source, "recording"), first=first)
         instead = "Add --segment SECONDS to record into new files" if source.reader.live else ""
         self._claim_files(source, [folder / first], files, earlier, instead)
         return files
 
-    def clips(self, source: Input, earlier: Earlier | None) -> Segments:
+    def clips(self, source: Input, room: Room, earlier: Earlier | None) -> Segments:
         typed = source.options.clips or ""
         path = values.path(typed)
         if typed == "-" or "://" in typed or (path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()):
@@ -143,7 +155,7 @@ class _Planner:
         shared = source.options.record and _real(source.options.record) == _real(typed)
         folder, stem = self._place(path, source, "_clip" if shared else "")
         seconds = source.options.segment or _LONGEST_CLIP_SECONDS
-        files = Segments(source.name, folder, stem, Marks.of(source, "clip"), seconds, with_snapshots=True)
+        files = Segments(room, folder, stem, Marks.of(source, "clip"), seconds, with_snapshots=True)
         return self._claim(source, files, earlier)
 
     def _claim(self, source: Input, files: Segments, earlier: Earlier | None) -> Segments:
@@ -153,11 +165,9 @@ class _Planner:
             files.marks = files.marks._replace(camera=files.marks.video)
         self._marks.add(key)
         with writing(f"in {files.folder}"):
-            by_position = files.existing(live=False)
-            there = by_position + (files.existing(live=True) if source.options.keep else [])
-        there += [path.with_suffix(".jpg") for path in there if files.with_snapshots]
-        files.inputs = frozenset(path.stem for path in there if self._claims.is_input(path))
-        self._claim_files(source, [] if live else by_position, files, earlier)
+            by_position = [] if live else files.existing(live=False)
+        files.inputs = self._claims.inputs_in(files.folder)
+        self._claim_files(source, by_position, files, earlier)
         files.keep = source.options.keep
         files.look(live)
         return files
@@ -194,7 +204,10 @@ class _Planner:
         return Stills(copies, overwrite)
 
     def publish(self, source: Input) -> Url:
-        url = Url.parse(source.options.publish or "")
+        try:
+            url = Url.parse(source.options.publish or "")
+        except UsageError as error:
+            raise OptionError("publish", str(error)) from None
         if url.scheme not in ("rtsp", "rtsps"):
             raise OptionError("publish", f"{url} is not an rtsp:// URL.")
         if self._publishers[source.options.publish] == 1:

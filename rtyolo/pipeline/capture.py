@@ -107,6 +107,7 @@ class Capture:
     def _read(self, watch: Stopwatch) -> None:
         cut_short = True
         try:
+            self.route.renderer.prepare()
             with closing(self._reader.items(self._reading(watch))) as items:
                 for item in items:
                     if isinstance(item, Decoded):

@@ -97,6 +97,14 @@ class Renderer:
         self._watched_until = 0
         return self.preview()
 
+    def prepare(self) -> None:
+        """On the reader's thread, before it opens: on a full disk, even the first event needs room made."""
+        for files in self._targets.files if self._status.frames else ():
+            files.look_again()
+        url = self._source.url
+        if self._status.live and not (url and url.scheme.startswith("http")):  # That may be a file.
+            self._targets.prune(live=True)
+
     def wait_for_room(self, depth: int) -> None:
         self._queue.wait_for_room(Ticket, depth, self._control.stopping)
         self._queue.wait_for_room(Sound, _MOST_SOUNDS, self._control.stopping)

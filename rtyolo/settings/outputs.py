@@ -39,7 +39,7 @@ class Keep(NamedTuple):
         for word in values.words(value):
             match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]+)", str(word).lower())
             amount, unit = (float(match[1]), match[2]) if match else (0, "")
-            size = re.fullmatch(r"(?:([kmgt])(i?))?b?", unit) if unit != "m" else None
+            size = re.fullmatch(r"(?:([kmgt])(i?))?b?", unit) if unit not in ("m", "mi") else None
             key = "size" if size else "seconds"
             if not amount or key in found or not (size or unit.removesuffix("s") in _AGES):
                 raise UsageError(

@@ -6,11 +6,14 @@ import time
 
 import pytest
 
+import rtyolo
+from harness.support import wait_for
 from harness.toy import ffmpeg, frames_of
 from rtyolo.errors import OptionError, OutputError
 from rtyolo.outputs.files import write_all
 from rtyolo.outputs.targets import plan_targets
 from rtyolo.outputs.video import keep, segments
+from rtyolo.results import Moment
 from rtyolo.settings.outputs import Keep, OutputOptions
 from rtyolo.settings.watching import RunOptions
 from rtyolo.sources.source import Source, resolve
@@ -44,7 +47,7 @@ def test_sizes_and_ages(typed, expected):
 
 
 @pytest.mark.parametrize(
-    "typed", [30, "30", 2.5, True, "30m", "30M", "1month", "0GB", "1GB,2GB", "1,5GB", "-1d"]
+    "typed", [30, "30", 2.5, True, "30m", "30M", "30mi", "1month", "0GB", "1GB,2GB", "1,5GB", "-1d"]
 )
 def test_an_unclear_amount_is_refused(typed):
     with pytest.raises(OptionError, match="clear unit"):
@@ -141,6 +144,26 @@ def test_a_full_disk_makes_room_from_the_oldest_and_says_so_once(small_disk, cap
     assert caplog.text.count("is full") == 1
 
 
+def test_room_for_a_clip_is_made_from_the_larger_segments(small_disk):
+    old = record(small_disk, seconds=2)
+    options = {"record": small_disk, "clips": small_disk, "segment": 1, "keep": "1TB"}
+    [targets] = plan_targets(resolve([Source(f"door={URL}")], options), RunOptions())
+    file, _ = targets.clips.create(Moment("door", 0, 0, NEW_YEAR))
+    with file:
+        targets.clips.write(file, 0, bytes(12_000 - (small_disk / old[1]).stat().st_size))
+    assert names(small_disk) == [old[1], "door_clip_20270101T000000Z.mp4"]
+
+
+def test_a_camera_that_is_down_is_pruned_before_its_first_event(toy, tmp_path):
+    *_, last = record(tmp_path)
+    seen = []
+    options = {"record": tmp_path, "segment": 1, "keep": "1B"}
+    with rtyolo.stream(model=toy, on_event=lambda _: seen.append(names(tmp_path)), **options) as run:
+        run.add(f"door={URL}")
+        assert wait_for(lambda: seen) == [[last]]
+        run.remove("door")
+
+
 def test_a_disk_full_of_other_files_is_an_error_that_leaves_no_empty_file(small_disk):
     (small_disk / "other").write_bytes(bytes(11_900))
     with pytest.raises(OutputError, match="No space"):
@@ -162,3 +185,18 @@ def test_a_file_that_exists_suggests_first_what_erases_nothing(tmp_path):
         Camera(record=tmp_path / "a.mp4")
     with pytest.raises(OutputError, match=r"exists\. Add to it with --append.*--overwrite"):
         Camera(jsonl=tmp_path / "a.mp4")
+
+
+def test_the_folder_is_not_listed_while_recording(tmp_path, monkeypatch):
+    camera = Camera(record=tmp_path, segment=1, keep="1B,1d")
+    with monkeypatch.context() as patch:
+        patch.delattr(os, "listdir")
+        camera.play(0, 2).play(70, 71).close()
+    assert names(tmp_path) == [os.path.basename(camera.events[-1].details["path"])]
+
+
+def test_an_input_that_was_given_by_a_link_is_spared(tmp_path):
+    first, *_ = record(tmp_path / "kept")
+    (tmp_path / "link.mp4").symlink_to(tmp_path / "kept" / first)
+    record(tmp_path / "kept", f"door={URL}", tmp_path / "link.mp4", clock=NEW_YEAR + 10, keep="1B")
+    assert (tmp_path / "link.mp4").exists()

@@ -6,10 +6,14 @@ from itertools import islice
 
 import av
 import numpy as np
+import pytest
 
 import rtyolo
+from harness.mediamtx import MediaMtx
+from harness.servers import certificate
 from harness.support import wait_for
 from harness.toy import RED, ffmpeg, frames_of, write_clip
+from rtyolo.errors import OptionError
 from rtyolo.outputs.rtsp import publish
 from rtyolo.outputs.video import encoder
 
@@ -65,3 +69,20 @@ def test_a_relay_that_dies_is_said_and_counted(toy, tmp_path, monkeypatch, caplo
     [status] = rtyolo.run(write_clip(tmp_path / "in.mp4", 20), model=toy, publish="rtsp://127.0.0.1:1/out")
     assert status.dropped == {"publish": 20}
     assert caplog.text.count("ended with status 3") == 1
+
+
+@pytest.mark.parametrize("trust", ["system", "tls_ca", "tls_insecure"])
+def test_a_servers_certificate_is_checked(trust, clip, toy, tmp_path, caplog):
+    own = certificate(tmp_path, "own")
+    options = {"system": {}, "tls_ca": {"tls_ca": own}, "tls_insecure": {"tls_insecure": True}}[trust]
+    ffmpeg("-stream_loop", 29, "-i", clip, "-c", "copy", tmp_path / "in.mp4")
+    with MediaMtx(tmp_path, certificate=own) as server:
+        options |= {"model": toy, "draw": "none", "publish": f"rtsps://127.0.0.1:{server.tls_port}/out"}
+        with rtyolo.Stream([tmp_path / "in.mp4"], options, iterable=False):
+            wait_for(lambda: server.publications("out") or "certificate is not trusted" in caplog.text)
+        assert bool(server.publications("out")) == (trust != "system")
+
+
+def test_a_mistyped_address_is_put_down_to_its_option(clip, toy):
+    with pytest.raises(OptionError, match=r"publish: rtsp:/\*\*\* is not a URL"):
+        rtyolo.run(clip, model=toy, publish="rtsp:/me:s3cret@127.0.0.1:1/out")

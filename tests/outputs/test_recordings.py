@@ -260,3 +260,4 @@ def test_a_recording_that_appears_after_the_checks_is_not_replaced(tmp_path):
     camera.play(0, 1).close()
     assert (tmp_path / "out.mp4").read_text() == "a lost worker's"
     assert len(frames_of(tmp_path / "out_20270101T000000Z.mp4")) == 5
+    assert [event.details["path"] for event in camera.events] == [str(tmp_path / "out_20270101T000000Z.mp4")]

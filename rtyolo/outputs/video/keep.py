@@ -31,67 +31,57 @@ class _Kept(NamedTuple):
 
 
 class Archive:
-    """The finished files that have one source's mark."""
+    """The finished files that have one source's mark.
 
-    def __init__(self, name: str, keep: Keep, mark: str, with_snapshots: bool) -> None:
-        self._name, self._keep, self.mark, self._with_snapshots = name, keep, mark, with_snapshots
-        self._known: dict[Path, _Kept | None] = {}
-        self._credit = 0
-        """Bytes deleted to make room, less twice those written since."""
-        self._warned = False
+    It is told of each new one, since listing a month of many cameras' files would hold up the video.
+    """
+
+    def __init__(
+        self, folder: Path, paths: Iterable[Path], keep: Keep, mark: str, with_snapshots: bool
+    ) -> None:
+        """`paths` are the files that may be ours, in the order of their names."""
+        self.folder, self._keep, self.mark, self._with_snapshots = folder, keep, mark, with_snapshots
+        found = [(path, kept) for path in paths if (kept := self._examine(path))]
+        self._known = dict(sorted(found, key=lambda pair: pair[1].number))
+        """Oldest first."""
+
+    @property
+    def size(self) -> int:
+        return sum(kept.size for kept in self._known.values())
 
     @property
     def highest(self) -> int:
-        return max((kept.number for kept in self._known.values() if kept), default=0)
+        return next((kept.number for kept in reversed(self._known.values())), 0)
 
-    def update(self, paths: Iterable[Path], changed: Path | None = None) -> None:
-        """`paths` are the files that may be ours, in the order of their names."""
-        known = self._known
-        self._known = {p: known[p] if p in known and p != changed else self._examine(p) for p in paths}
+    def add(self, path: Path) -> None:
+        """The newest."""
+        if kept := self._examine(path):
+            self._known[path] = kept
+
+    def forget(self, path: Path) -> None:
+        self._known.pop(path, None)
 
     def prune(self) -> None:
-        files, now = self._oldest_first(), time.time()
-        for path, kept in files if self._keep.seconds else ():
+        now = time.time()
+        for path, kept in self._oldest_first() if self._keep.seconds else ():
             # A file after one that is young enough only looks old, from a clock that had not been set.
             if now - (self._keep.seconds or 0) < kept.modified <= now + 60:
                 break
             if kept.modified < now:
                 self._delete(path)
-        files = self._oldest_first()
-        excess = sum(kept.size for _, kept in files) - (self._keep.size or float("inf"))
-        for path, kept in files[:-1]:
+        excess = self.size - (self._keep.size or float("inf"))
+        for path, kept in self._oldest_first()[:-1]:
             if excess > 0:
                 self._delete(path)
                 excess -= kept.size
 
-    def with_room(self, folder: Path, size: int, write: Callable[[], T]) -> T:
-        """Call `write`, which adds `size` bytes and can be tried again."""
-        # Freeing twice what we use leaves some for others, and yet they can't wipe the archive at once.
-        if self._credit <= 0 and _nearly_full(folder):
-            self._make_room(folder)
-        self._credit, freed = max(self._credit - 2 * size, 0), 0
-        while True:
-            try:
-                return write()
-            except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                if not full or freed > _FUTILE_BYTES or not (more := self._make_room(folder)):
-                    raise
-                freed += more
-
-    def _make_room(self, folder: Path) -> int:
-        for path, kept in self._oldest_first():
-            if self._delete(path) and kept.size:
-                if not self._warned:
-                    words = "%s: the disk of %s is full, so the oldest files go sooner than --keep says."
-                    log.warning(words, self._name, folder)
-                self._warned, self._credit = True, self._credit + kept.size
-                return kept.size
-        return 0
+    def delete_oldest(self) -> int:
+        """Gives the bytes freed, which are none only when nothing is left."""
+        sizes = (kept.size for path, kept in self._oldest_first() if self._delete(path))
+        return next(filter(None, sizes), 0)
 
     def _oldest_first(self) -> list[tuple[Path, _Kept]]:
-        ours = [(path, kept) for path, kept in self._known.items() if kept]
-        return sorted(ours, key=lambda pair: pair[1].number)
+        return list(self._known.items())
 
     def _examine(self, path: Path) -> _Kept | None:
         with suppress(OSError):
@@ -109,12 +99,53 @@ class Archive:
 
     def _delete(self, path: Path) -> bool:
         """Another file may have taken the name since it was examined."""
-        known, self._known[path] = self._known[path], None
-        if not (known and (now := self._examine(path)) and now.number == known.number):
+        known = self._known.pop(path)
+        if not ((now := self._examine(path)) and now.number == known.number):
             return False
         for one in *self._snapshots(path), path:
             one.unlink(missing_ok=True)
         return True
+
+
+class Room:
+    """Makes room on a full disk from one source's segments or clips, whichever take more of it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.archives: dict[str, Archive] = {}
+        self._credit = 0
+        """Bytes deleted to make room, less twice those written since."""
+        self._warned = False
+
+    def write(self, folder: Path, size: int, write: Callable[[], T]) -> T:
+        """Call `write`, which adds `size` bytes and can be tried again."""
+        # Freeing twice what we use leaves some for others, and yet they can't wipe the archive at once.
+        if self._credit <= 0 and _nearly_full(folder):
+            self._make(folder)
+        self._credit, freed = max(self._credit - 2 * size, 0), 0
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+                if not full or freed > _FUTILE_BYTES or not (more := self._make(folder)):
+                    raise
+                freed += more
+
+    def _make(self, folder: Path) -> int:
+        here = [archive for archive in self.archives.values() if _disk(archive.folder) == _disk(folder)]
+        for archive in sorted(here, key=lambda archive: -archive.size):
+            if freed := archive.delete_oldest():
+                if not self._warned:
+                    words = "%s: the disk of %s is full, so the oldest files go sooner than --keep says."
+                    log.warning(words, self._name, folder)
+                self._warned, self._credit = True, self._credit + freed
+                return freed
+        return 0
+
+
+def _disk(folder: Path) -> int:
+    return next(one for one in (folder, *folder.absolute().parents) if one.exists()).stat().st_dev
 
 
 def _nearly_full(folder: Path) -> bool:

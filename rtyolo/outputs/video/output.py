@@ -58,9 +58,10 @@ class VideoOutput:
         options, live = source.options, status.live
         self._source, self._status, self._announce, self._lasts = source, status, announce, lasts
         self._segment = options.segment if targets.recording else None
-        self._files = [files for files in (targets.recording, targets.clips) if files]
-        for files in self._files:
+        self._targets = targets
+        for files in targets.files:
             files.overwrite = options.overwrite
+        self._first = targets.recording and targets.recording.first
         self._sinks: list[PacketSink] = []
         self._clips: Clips | None = None
         if targets.recording:
@@ -85,8 +86,8 @@ class VideoOutput:
         self._moments: deque[Moment] = deque(maxlen=128)
         self._time = self._end = self._next_prune = 0.0
         """Of the latest frame that the sinks were given, and where that frame ends."""
-        self._rate, self._dts, self._interrupted = 1, -math.inf, False
-        self._first_path: Path | None = None
+        self._rate, self._dts = 1, -math.inf
+        self._begun = self._interrupted = False
         self._prune()
 
     def paint(self, scene: Scene) -> Picture:
@@ -211,9 +212,7 @@ class VideoOutput:
 
     def _prune(self) -> None:
         """Files grow old even while none is being closed."""
-        for files in self._files:
-            if not self._next_prune or (files.keep and files.keep.seconds):
-                files.prune(self._status.live)
+        self._targets.prune(self._status.live)
         self._next_prune = self._time + _PRUNE_SECONDS
 
     def _close_sinks(self) -> None:
@@ -223,13 +222,12 @@ class VideoOutput:
                 closing.callback(sink.close)
 
     def _opened(self, start: Moment, path: Path) -> None:
-        self._status.recording, self._first_path = str(path), self._first_path or path
-        if self._segment or path != self._first_path:
+        self._status.recording, changed, self._begun = str(path), self._begun, True
+        if path.name != self._first:
             self._announce(Event.at(start, "segment", path=str(path)))
-        if not self._segment and path != self._first_path:
-            log.warning(
-                "%s: its video or audio has changed, so the recording goes on in %s.", self._source.name, path
-            )
+        if self._first and path.name != self._first:
+            why = "its video or audio has changed" if changed else f"{self._first} exists"
+            log.warning("%s: %s, so the recording goes on in %s.", self._source.name, why, path)
 
     def _clipped(self, start: Moment, **details: object) -> None:
         self._announce(Event.at(start, "clip", **details))

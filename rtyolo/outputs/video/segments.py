@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rtyolo.outputs.files import create, write_all, writing
-from rtyolo.outputs.video.keep import Archive
+from rtyolo.outputs.video.keep import Archive, Room
 from rtyolo.outputs.video.marks import Marks, is_stub, number_in, numbered
 from rtyolo.results import Moment
 from rtyolo.settings.outputs import Keep
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Segments:
     """NAME_20270101T100000Z.mp4 for a camera, and NAME_00h10m00s.mp4, by position, for a video."""
 
-    source: str
+    room: Room
     folder: Path
     stem: str
     marks: Marks
@@ -63,18 +63,20 @@ class Segments:
         ordered = sorted(found, key=lambda match: (len(match[1]), match[1], int(match[2] or 0)))
         return [self.folder / match[0] for match in ordered]
 
-    def look(self, live: bool, changed: Path | None = None) -> None:
-        """Find what `keep` applies to. The first look reads from every file, so it comes before any frame."""
+    def look(self, live: bool) -> None:
+        """Find what `keep` applies to, once. That reads from every file, so it comes before any frame."""
         self._live = live
-        if self.keep:
-            if not self._archive or self._archive.mark != self.mark:
-                self._archive = Archive(self.source, self.keep, self.mark, self.with_snapshots)
+        if self.keep and not (self._archive and self._archive.mark == self.mark):
             with writing(f"in {self.folder}"):
-                paths = self.existing(live)
-            self._archive.update((p for p in paths if p != self._open and p.stem not in self.inputs), changed)
+                paths = [path for path in self.existing(live) if path.stem not in self.inputs]
+            self._archive = Archive(self.folder, paths, self.keep, self.mark, self.with_snapshots)
+            self.room.archives["clips" if self.with_snapshots else "segments"] = self._archive
 
-    def prune(self, live: bool, changed: Path | None = None) -> None:
-        self.look(live, changed)
+    def look_again(self) -> None:
+        """Another worker has written here since the last look."""
+        self._archive = None
+
+    def prune(self) -> None:
         if self._archive:
             with writing(f"in {self.folder}"):
                 self._archive.prune()
@@ -90,7 +92,8 @@ class Segments:
         self._number = max(highest + 1, round(time.time() * 1000) if self._live else 0)
         self._open, overwrite = path, os.path.lexists(path)
         self.overwrite = self.overwrite and not self.first  # It was given for that one file.
-        self.look(self._live)
+        if self._archive:
+            self._archive.forget(path)
         with writing(path):
             return self.with_room(0, lambda: create(path, overwrite)), numbered(self.mark, self._number)
 
@@ -102,11 +105,12 @@ class Segments:
         self.with_room(len(data), write)
 
     def with_room(self, size: int, write: Callable[[], T]) -> T:
-        return self._archive.with_room(self.folder, size, write) if self._archive else write()
+        return self.room.write(self.folder, size, write) if self._archive else write()
 
     def finished(self) -> None:
-        path, self._open = self._open, None
-        self.prune(self._live, path)
+        if self._archive and self._open:
+            self._archive.add(self._open)
+        self.prune()
 
     def is_own_video(self, path: Path) -> bool:
         return is_stub(path) or number_in(path, self.marks.video) is not None
