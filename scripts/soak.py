@@ -63,7 +63,7 @@ def soak(folder: Path, minutes: float) -> list[str]:
     os.close(unread)
     wrong = [f"the run ended with status {status}"] * bool(status)
     wrong += [f"{path.name} is too long" for path in (folder / "out").iterdir() if seconds_of(path) > 21]
-    heading("median", *(f"fifth {number}" for number in range(1, 6)))
+    heading("median", *(f"to minute {minutes * number / 5:g}" for number in range(1, 6)))
     for (name, allowed), values in zip(ALLOWED_GROWTH.items(), zip(*samples, strict=True), strict=True):
         fifths = [median(values[n * len(values) // 5 : (n + 1) * len(values) // 5]) for n in range(5)]
         row(name, *(f"{value:.0f}" for value in fifths))
