@@ -73,7 +73,8 @@ def pretend_environment(gpus=1, fail_after=None, decoder=False, capability=(8, 9
     _skip_without_parts()
     paths = os.pathsep.join([str(Path(__file__).parent / "site"), str(ROOT)])
     arguments = json.dumps([gpus, fail_after, False, decoder, capability])
-    return os.environ | {"PYTHONPATH": paths, "PRETEND_GPUS": arguments}
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+    return os.environ | threads | {"PYTHONPATH": paths, "PRETEND_GPUS": arguments}
 
 
 def _skip_without_parts():

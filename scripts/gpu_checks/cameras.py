@@ -75,5 +75,5 @@ def _skipped(done, count, seconds):
 def _dropped(done, count, seconds):
     """A recording's gaps, and what it lacks of the time asked for, beyond a second to find a keyframe."""
     assert len(done.recorded) == count, f"{len(done.recorded)} recordings for {count} cameras"
-    lacking = sum(max(round(max(length, seconds - 1) * RATE) - frames, 0) for frames, length in done.recorded)
+    lacking = sum(max(gaps, (seconds - 1) * RATE - frames) for frames, gaps in done.recorded)
     return not lacking, f"{lacking} of {count * seconds * RATE} frames dropped"

@@ -34,8 +34,8 @@ class Line(NamedTuple):
 class Run(NamedTuple):
     lines: list[Line]
     seconds: float
-    recorded: list[tuple[int, float]]
-    """The frames and seconds in each recording."""
+    recorded: list[tuple[int, int]]
+    """For each recording, its frames, and how many more would fill its gaps."""
 
     @property
     def boxes(self):
@@ -94,8 +94,9 @@ def _lines(path, sizes, times):
 def _length(path):
     with av.open(str(path)) as container:
         video = container.streams.video[0]
-        stamps = [packet.pts for packet in container.demux(video) if packet.size]
-        return len(stamps), float((max(stamps) - min(stamps)) * video.time_base) + 1 / RATE if stamps else 0
+        stamps = [float(packet.pts * video.time_base) for packet in container.demux(video) if packet.size]
+    # Not from its length: a camera's time is held to this machine's clock, which stretches it a little.
+    return len(stamps), sum(max(round(gap * RATE) - 1, 0) for gap in np.diff(stamps).tolist())
 
 
 def on_an_h100(reached, settings):

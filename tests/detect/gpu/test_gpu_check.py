@@ -15,6 +15,26 @@ from harness.support import ROOT, cli
 SCRIPT = [sys.executable, ROOT / "scripts" / "gpu_check.py", "--quick"]
 H100 = (9, 0)
 
+# Starting Python would be most of the time, so each `rtyolo run` is a call. The libraries that
+# docs/gpu.md doesn't ask for can't be imported.
+IN_ONE_PROCESS = """
+import contextlib, runpy, sys, types
+
+absent = "aiohttp faster_coco_eval huggingface_hub platformdirs prometheus_client psutil pygame rich yaml"
+sys.modules.update(dict.fromkeys(absent.split()))
+from rtyolo.cli.main import call
+from scripts.gpu_checks import runs
+
+@contextlib.contextmanager
+def start(command, stderr):
+    assert command[:3] == [sys.executable, "-m", "rtyolo"]
+    with contextlib.redirect_stderr(stderr):
+        yield types.SimpleNamespace(returncode=call(command[3:]), poll=int)
+
+runs.subprocess, sys.argv = types.SimpleNamespace(Popen=start), sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 def run_script(folder, *arguments, **options):
     done = subprocess.run([*SCRIPT, *arguments], cwd=folder, capture_output=True, timeout=300, **options)
@@ -25,8 +45,9 @@ def run_script(folder, *arguments, **options):
 
 def details(folder, model, results, **machine):
     """Run checks in one process, to import PyTorch once. Each must give at least so many results."""
-    command = [*SCRIPT, "--model", model, "--child", folder, *results]
-    subprocess.run(command, env=pretend_environment(decoder=True, **machine), check=True, timeout=300)
+    command = [sys.executable, "-c", IN_ONE_PROCESS, *SCRIPT[1:], "--model", model, "--child", folder]
+    environment = pretend_environment(decoder=True, **machine)
+    subprocess.run([*command, *results], env=environment, check=True, timeout=300)
     found = {}
     for name, least in results.items():
         rows = list(map(json.loads, (folder / f"{name}.jsonl").read_text().splitlines()))
