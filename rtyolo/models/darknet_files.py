@@ -136,7 +136,7 @@ def _classes(cfg: Path) -> str | None:
 
 
 def _settings(data: Path) -> dict[str, str]:
-    lines = (line.partition("=") for line in read_text(data).split("\n"))
+    lines = (re.split(r"\s[#;]", line)[0].partition("=") for line in read_text(data).split("\n"))
     return {key.strip(): value.strip() for key, equals, value in lines if equals}
 
 

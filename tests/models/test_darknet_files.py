@@ -55,6 +55,13 @@ def test_a_data_file_from_another_machine(darknet, elsewhere):
     assert loaded(darknet / "data" / "obj.data") == ("net_custom_final.weights", ("cat", "dog"))
 
 
+def test_a_data_file_with_comments_after_its_values(darknet):
+    (darknet / "data" / "obj.names").rename(darknet / "data" / "set#2.names")
+    text = DATA.replace("obj.names", "set#2.names").replace("\n", "  # a note\n")
+    (darknet / "data" / "obj.data").write_text(text)
+    assert loaded(darknet / "data" / "obj.data") == ("net_custom_final.weights", ("cat", "dog"))
+
+
 def test_names_and_networks_are_never_guessed_between(darknet, caplog):
     write_weights(darknet / "backup" / "other_final.weights", CFG)
     with pytest.raises(

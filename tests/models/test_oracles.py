@@ -113,7 +113,7 @@ def test_trained_exports_find_the_labelled_people_with_no_flags(shared, name, la
     detector = Detector(shared / "models" / f"{name}.onnx", device="cpu")
     description = detector.model.description
     assert (description.layout, description.size, description.channels) == (layout, (size, size), channels)
-    assert description.size_step is None  # The YOLOv5 file declares an open size, but runs only at 640.
+    assert description.size_step == 32  # Each was exported at one size, and is opened.
 
     labels = json.loads((shared / "coco" / "annotations.json").read_text())
     image = next(image for image in labels["images"] if image["file_name"] == "000000001000.jpg")
