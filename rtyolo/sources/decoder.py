@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from time import perf_counter
 from typing import Any, BinaryIO, Self
+from zlib import crc32
 
 import av
 from av.format import Flags
@@ -37,6 +38,7 @@ log = logging.getLogger("rtyolo")
 # FFmpeg would play these as text art.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # These are stamped at a made-up 25 FPS.
+OPENING_PACKETS = 50
 _CLOCKLESS_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 # These say when to decode a packet, but not when to show it.
 _UNORDERED_FORMATS = ("avi", "asf", "h264", "hevc")
@@ -74,6 +76,8 @@ class Decoder:
         self.splices = Flags.ts_discont in Flags(self.container.format.flags)
         self.ahead: deque[av.Packet[Any]] = deque()
         """Packets that were read to learn what the source is, and are yet to be decoded."""
+        self.opening: list[tuple[int | None, int]] = []
+        """The stamps and checksums of the video's first packets."""
         self.ends_abruptly: Callable[[], bool] = lambda: False
         """Whether an I/O error is how this source ends."""
         audible = (s for s in self.container.streams.audio if s.codec_context and s.codec_context.sample_rate)
@@ -137,7 +141,11 @@ class Decoder:
         while self.ahead:
             yield self.ahead.popleft()
         try:
-            yield from (packet for packet in self.container.demux() if packet.size)
+            for packet in self.container.demux():
+                if packet.size:
+                    if len(self.opening) < OPENING_PACKETS and packet.stream is self.video:
+                        self.opening.append((packet.pts, crc32(packet)))
+                    yield packet
         except IndexError:  # After the last packet, PyAV may trip over a stream that appeared midway.
             return
         except OSError as error:

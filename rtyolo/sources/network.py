@@ -2,6 +2,7 @@
 
 import errno
 import io
+import logging
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -17,8 +18,10 @@ from rtyolo.sources.decoder import Decoder
 from rtyolo.sources.fetch import Fetcher
 from rtyolo.sources.live import live
 from rtyolo.sources.reader import Decoded, Items, Loss, Reading
-from rtyolo.sources.sniff import is_file, is_picture
+from rtyolo.sources.sniff import is_file, is_picture, repeats
 from rtyolo.sources.video import FILE_OPTIONS
+
+log = logging.getLogger("rtyolo")
 
 SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
 
@@ -46,6 +49,9 @@ class NetworkCamera(Camera):
         """MJPEG whose parts FFmpeg can't find, as from older ESP32 firmware. It is read as bare JPEGs."""
         self._fetcher: Fetcher | None = None
         """The latest of this connection."""
+        self._opening: list[tuple[int | None, int]] = []
+        """Of a first connection that has ended, and may have been a file on a slow link."""
+        self._repeated = False
 
     def connection(self, reading: Reading) -> Items:
         try:
@@ -53,7 +59,7 @@ class NetworkCamera(Camera):
                 yield from self._stream(reading)
             if self._is_picture:
                 yield from self._poll(reading)
-            elif self.live:
+            elif self.live and not self._repeated:
                 raise self._outage("the stream ended")
         except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
             raise self._wrong_password() from None
@@ -83,7 +89,12 @@ class NetworkCamera(Camera):
         with decoder:
             decoder.describe(self)
             self.bursts = decoder.format == "hls"
-            if self._http and not (self.ever_connected or self._is_multipart):
+            earlier, self._opening = self._opening, []
+            if earlier and repeats(decoder, earlier):
+                log.info("%s: the same video came again, so it was a file and has ended.", self._name)
+                self._repeated = True
+                return
+            if unknown := self._http and not (self.ever_connected or self._is_multipart):
                 # FFmpeg takes the end of a body that has neither a length nor chunks for a failure.
                 decoder.ends_abruptly = cache(self._is_unframed)
                 self._is_picture = self._polls and is_picture(decoder)
@@ -94,6 +105,8 @@ class NetworkCamera(Camera):
             if self.live:
                 self.total, decoder.ends_abruptly = None, lambda: True
                 yield from live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)
+                if unknown and decoder.format not in ("hls", "mpjpeg"):
+                    self._opening = decoder.opening
                 return
             if not (self.bursts or self._options.video_track):
                 decoder.name_track()

@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from rtyolo.sources.decoder import Decoder
+from rtyolo.sources.decoder import OPENING_PACKETS, Decoder
 
 _SPAN_SECONDS = 0.25
 _FILE_SPEED = 1.5
@@ -30,6 +30,17 @@ def is_file(decoder: Decoder) -> bool:
     # Written to a pipe, an AVI claims 2**30 frames.
     indexed = decoder.seconds and 0 < decoder.video.frames < 1 << 30
     return bool(decoder.container.size or indexed) or _outruns_the_clock(decoder)
+
+
+def repeats(decoder: Decoder, opening: list[tuple[int | None, int]]) -> bool:
+    """Whether it starts as an earlier connection did, byte for byte, which a camera's video never does."""
+    read, decoder.ends_abruptly = [], lambda: True
+    for packet in decoder.packets():
+        read.append(packet)
+        if len(decoder.opening) == OPENING_PACKETS or decoder.opening != opening[: len(decoder.opening)]:
+            break
+    decoder.ahead.extend(read)
+    return decoder.opening == opening
 
 
 def _outruns_the_clock(decoder: Decoder) -> bool:

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import closing
+from itertools import count, islice, repeat
 
 import av
 import cv2
@@ -56,19 +57,31 @@ def test_a_file_with_no_length_is_read_once(suffix, clip, tmp_path):
     assert (reader.live, len(items), len(only(Decoded, items))) == (False, 60, 60)
 
 
-def test_a_stream_that_comes_at_its_own_pace_is_a_camera(clip):
+def paced(clip, shifts):
+    """Each connection's timestamps start at the next of `shifts`."""
+
     def answer(request):
+        shift = next(shifts)
         request.reply(200)
         with av.open(clip) as source, av.open(request.wfile, "w", "mpegts") as sent:
             stream = sent.add_stream_from_template(source.streams.video[0])
             for number, packet in enumerate(packet for packet in source.demux() if packet.size):
-                packet.stream = stream
+                packet.stream, packet.pts, packet.dts = stream, packet.pts + shift, packet.dts + shift
                 sent.mux(packet)
                 time.sleep(0.04 * (number > 35))
 
-    with http_server(answering(answer)) as url:
-        items = items_of(reader := reader_of(url))
-    assert (reader.live, len(only(Decoded, items)), items[-1]) == (True, 60, Link(False, "the stream ended"))
+    return http_server(answering(answer))
+
+
+def test_a_stream_that_comes_at_its_own_pace_is_a_camera(clip):
+    with paced(clip, count(0, 10**6)) as url, closing((reader := reader_of(url)).items(Reading())) as read:
+        items = list(islice(read, 64))
+    assert (reader.live, len(only(Decoded, items)), items[61]) == (True, 61, Link(False, "the stream ended"))
+
+
+def test_a_file_that_comes_as_slowly_is_not_replayed(clip):
+    with paced(clip, repeat(0)) as url:
+        assert len(only(Decoded, list(islice(reader_of(url).items(Reading()), 100)))) == 60
 
 
 class Sleepless(threading.Event):
