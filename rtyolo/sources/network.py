@@ -3,6 +3,7 @@
 import errno
 import io
 import logging
+from contextlib import closing
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -104,7 +105,7 @@ class NetworkCamera(Camera):
             reading.watch.lap("waiting", 0)
             if self.live:
                 self.total, decoder.ends_abruptly = None, lambda: True
-                yield from live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)
+                yield from self._live(decoder)
                 if unknown and decoder.format not in ("hls", "mpjpeg"):
                     self._opening = decoder.opening
                 return
@@ -114,6 +115,15 @@ class NetworkCamera(Camera):
             yield from decoder.whole_file()
             if self._fetcher and self._fetcher.failure:
                 yield Loss(f"part of {self._label} is missing: {self._fetcher.failure}.")
+
+    def _live(self, decoder: Decoder) -> Items:
+        with closing(live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)) as items:
+            for item in items:
+                if first := isinstance(item, Decoded):
+                    self.rate = decoder.rate  # Joined between keyframes, it was unknown until now.
+                yield item
+                if first:
+                    yield from items
 
     def _poll(self, reading: Reading) -> Items:
         options, self._fetcher = self._options, Fetcher(self.url, self._options)

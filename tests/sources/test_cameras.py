@@ -14,7 +14,7 @@ import pytest
 
 import rtyolo
 from harness.mediamtx import MediaMtx
-from harness.reading import reader_of
+from harness.reading import items_of, reader_of
 from harness.servers import http_server
 from harness.support import cli, free_port, wait_for
 from harness.toy import block, ffmpeg, frames_of, lines_of, overlap, scene, seconds_of, write_clip
@@ -255,3 +255,12 @@ def test_a_camera_that_stamps_ten_times_too_fast_runs_for_its_duration(mediamtx,
         results = list(run)
     first, last = results[0], results[-1]
     assert last.time - first.time < last.utc - first.utc + 5  # By its stamps, 14 s more.
+
+
+def test_a_rate_that_opening_did_not_show_comes_with_the_first_frame(mediamtx, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoder.Decoder, "describe", lambda *_: None)  # As between some keyframes.
+    ffmpeg(
+        "-f", "lavfi", "-i", "testsrc=s=64x48:r=20:d=2", "-pix_fmt", "yuv420p", "-g", 10, tmp_path / "a.mp4"
+    )
+    mediamtx.camera(tmp_path / "a.mp4")
+    assert items_of(reader_of(mediamtx.url()), 1)[0] == Link(True, "64x48 at 20 FPS")
