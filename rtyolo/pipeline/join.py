@@ -56,7 +56,7 @@ class Join:
     def scene(self, ticket: Ticket, live: bool) -> Scene | None:
         """Give it every frame, in order. None for a frame of a file that was stopped before its turn."""
         self._wait(ticket, live)
-        if ticket.state is State.ABANDONED and not live:
+        if not live and ticket.moment.frame >= self._ordering.first_abandoned:
             return None
         moment, latest = ticket.moment, self._ordering.latest
         if ticket.state is State.DONE:

@@ -165,3 +165,19 @@ def test_resume_does_not_pass_over_another_video_of_the_same_name(toy, tmp_path)
     assert [len(rtyolo.run(tmp_path / "one", **options)) for _ in range(2)] == [1, 0]
     with pytest.raises(rtyolo.OutputError, match="another video named 10"):
         rtyolo.run(tmp_path / "two", **options)
+
+
+def test_a_stopped_videos_recording_has_the_frames_of_its_status(toy, long_clip, tmp_path):
+    free = threading.Event()
+
+    def sticks(result):
+        if result.frame == 9:
+            free.wait(30)
+
+    options = {"record": tmp_path / "o.mp4", "detect_fps": 10, "steps": [sticks]}
+    with rtyolo.stream(long_clip, model=toy, **options) as run:
+        wait_for(lambda: run.status()[0].frames > 12)
+    free.set()
+    [status] = run.status()
+    assert (status.frames, status.detected, status.skipped) == (9, 3, 6)
+    assert len(frames_of(tmp_path / "o.mp4")) == 9
