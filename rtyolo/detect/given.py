@@ -9,6 +9,7 @@ from typing import Any
 from rtyolo.errors import UsageError
 from rtyolo.picture import Picture
 from rtyolo.sources.arrays import array_pictures
+from rtyolo.sources.pictures import read_picture, upright_size
 
 Given = Picture | Path
 """A file is read only when its batch comes up, so that a long list doesn't fill the memory."""
@@ -22,16 +23,10 @@ def given_pictures(array: Any, has_gpu: bool) -> Sequence[Given]:
 
 
 def loaded(given: Given) -> Picture:
-    if isinstance(given, Picture):
-        return given
-    from rtyolo.sources.pictures import read_picture
-
-    return read_picture(given)
+    return given if isinstance(given, Picture) else read_picture(given)
 
 
 def _checked(name: str) -> Path:
-    from rtyolo.sources.pictures import upright_size
-
     if re.match(r"\w+:/", name) and not os.path.splitdrive(name)[0]:  # Not shown: it may hold a password.
         raise UsageError("a Detector takes arrays and picture files, not URLs. Use rtyolo.stream.")
     path = Path(os.path.expanduser(name))

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from rtyolo.errors import OutputError, first_line
 from rtyolo.outputs.files import create, write_all, writing
@@ -55,6 +54,8 @@ class Stills:
 
 def encode(picture: Picture, path: Path) -> bytes:
     """An upright picture, in the format that the path's suffix names."""
+    from PIL import Image
+
     bgr = picture.planes[0] if picture.format is PixelFormat.BGR else picture.to_bgr()
     image = Image.frombuffer("RGB", picture.size, np.ascontiguousarray(bgr), "raw", "BGR", 0, 1)
     kind, encoded = Image.registered_extensions()[path.suffix.lower()], io.BytesIO()

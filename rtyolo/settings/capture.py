@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rtyolo.errors import UsageError, first_line
 from rtyolo.settings import values
 from rtyolo.settings.group import Options, option
-from rtyolo.settings.tls import authority
 
 if TYPE_CHECKING:
     from rtyolo.geometry import Size
+
+
+def _authority(value: Any) -> Path:
+    """FFmpeg would pass over a file that it can't read, and then trust no one."""
+    import ssl
+
+    path = values.path(value).absolute()
+    try:
+        ssl.create_default_context(cafile=path)
+    except ssl.SSLError:
+        raise UsageError(f"{path} holds no certificate in PEM form.") from None
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {first_line(error)}.") from None
+    return path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +44,7 @@ class CaptureOptions(Options):
     timeout: float = option(3, values.number(0.1, 600), "SECONDS", "Reconnect a camera silent for this long.")
     tls_ca: Path | None = option(
         None,
-        authority,
+        _authority,
         "FILE",
         "Trust this certificate, a camera's own or its issuer's, in place of the system's.",
     )

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import socket
 import ssl
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from rtyolo.errors import UsageError, first_line
-from rtyolo.settings import values
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rtyolo.settings.capture import CaptureOptions
@@ -17,18 +13,6 @@ if TYPE_CHECKING:
 _PORTS = {"rtsps": 322, "rtmps": 443, "https": 443}
 _WRONG_NAME = (62, 64)
 """OpenSSL's codes for a host name or an address that a certificate doesn't list."""
-
-
-def authority(value: Any) -> Path:
-    """FFmpeg would pass over a file that it can't read, and then trust no one."""
-    path = values.path(value).absolute()
-    try:
-        ssl.create_default_context(cafile=path)
-    except ssl.SSLError:
-        raise UsageError(f"{path} holds no certificate in PEM form.") from None
-    except OSError as error:
-        raise UsageError(f"can't read {path}: {first_line(error)}.") from None
-    return path
 
 
 def tls_options(url: Url, options: CaptureOptions) -> dict[str, str]:

@@ -37,6 +37,8 @@ _ALL_BUT_HLS = ",".join(av.formats_available - {"hls"})
 class NetworkCamera(Camera):
     """A URL that turns out to be a whole file is read as one."""
 
+    url: Url
+
     def __init__(self, name: str, url: Url, options: CaptureOptions) -> None:
         if url.scheme not in SCHEMES:
             usable = ", ".join(scheme for scheme in SCHEMES if scheme != "srt")

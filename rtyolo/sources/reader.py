@@ -9,6 +9,7 @@ from threading import Event
 from typing import TYPE_CHECKING, NamedTuple
 
 from rtyolo.picture import Picture
+from rtyolo.settings.urls import Url
 from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
@@ -118,6 +119,7 @@ class Reading:
 class Reader(ABC):
     """A source. The attributes may change until its first frame, and when it reconnects."""
 
+    url: Url | None = None
     live = False
     total: int | None = None
     """Frames expected."""

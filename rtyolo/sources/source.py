@@ -16,7 +16,6 @@ from rtyolo.settings.options import SourceOptions
 from rtyolo.settings.urls import Url, expand, holds_login, redact
 from rtyolo.sources.arrays import Arrays
 from rtyolo.sources.folders import Folder, passed_over, walk
-from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.pictures import HEIC_SUFFIXES, PICTURE_SUFFIXES, PictureFiles
 from rtyolo.sources.reader import Reader
 from rtyolo.sources.video import VideoFile
@@ -66,7 +65,7 @@ class Input:
 
     @property
     def url(self) -> Url | None:
-        return self.reader.url if isinstance(self.reader, NetworkCamera) else None
+        return self.reader.url
 
     @property
     def is_still(self) -> bool:
@@ -128,6 +127,8 @@ def _inputs(source: Source, options: SourceOptions, quiet: bool) -> Iterator[Inp
     if isinstance(where, str) and not os.path.exists(where):
         where = expand(where)
         if "://" in where:
+            from rtyolo.sources.network import NetworkCamera
+
             url = Url.parse(where)
             name = source.name or url.name
             yield Input(name, NetworkCamera(name, url, options), options)
