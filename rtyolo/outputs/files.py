@@ -57,11 +57,10 @@ class Claims:
         if path not in self._folders:
             self._folders.add(path)
             with writing(f"in {path}"):
-                nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
                 try:
-                    tempfile.TemporaryFile(dir=nearest).close()
+                    tempfile.TemporaryFile(dir=nearest_existing(path)).close()
                 except OSError as error:
-                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # --keep may yet make room.
+                    if not is_disk_full(error):  # --keep may yet make room.
                         raise
 
     def inputs_in(self, folder: Path) -> frozenset[str]:
@@ -82,6 +81,14 @@ class Claims:
 def _identity(path: Path) -> tuple[int, int]:
     stat = path.stat()
     return stat.st_dev, stat.st_ino
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(one for one in (folder, *folder.absolute().parents) if one.exists())
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def create(path: Path, overwrite: bool) -> FileIO:

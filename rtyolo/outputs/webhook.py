@@ -16,6 +16,7 @@ from urllib.parse import quote
 from rtyolo.errors import OptionError, OutputError, first_line
 from rtyolo.outputs.sinks import MOST_EVENTS, Dropped
 from rtyolo.results import JsonLine
+from rtyolo.settings.tls import service_context
 from rtyolo.settings.urls import Url, expand
 from rtyolo.settings.watching import RunOptions, secret_url
 from rtyolo.system.control import Control, Grace
@@ -32,9 +33,7 @@ PAUSES_SECONDS = (1.0, 2.0, 4.0, 8.0)
 class Receiver:
     def __init__(self, url: Url) -> None:
         self.url = url
-        self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        if self._tls:  # Python 3.13 turns this on, and it refuses most home-made authorities.
-            self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._tls = service_context() if url.scheme == "https" else None
         target = quote(url.path.partition("#")[0], "%/?:@!$&'()*+,;=[]", errors="surrogateescape")
         self._target = target if target.startswith("/") else f"/{target}"
         self._headers = {"Content-Type": "application/json", "User-Agent": "rtyolo"}

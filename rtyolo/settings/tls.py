@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import ssl
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,6 +31,14 @@ def tls_context(options: CaptureOptions) -> ssl.SSLContext:
     else:
         context.load_verify_locations(_trusted(options))
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+def service_context(authority: Path | None = None) -> ssl.SSLContext:
+    """For a broker or a webhook. Without an `authority`, the system's are trusted."""
+    context = ssl.create_default_context(cafile=authority)
+    # Python 3.13 turns this on, and it refuses most home-made authorities.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from rtyolo.errors import OptionError, first_line
+from rtyolo.settings.tls import service_context
 from rtyolo.settings.urls import Url
 from rtyolo.settings.watching import RunOptions, secret_url
 from rtyolo.system.control import Control, Grace
@@ -43,11 +44,9 @@ def _tls(options: RunOptions) -> ssl.SSLContext:
     if options.mqtt_key and not options.mqtt_cert:
         raise OptionError("mqtt_key", "needs its certificate too.")
     try:
-        context = ssl.create_default_context(cafile=options.mqtt_ca)
+        context = service_context(options.mqtt_ca)
     except OSError as error:
         raise OptionError("mqtt_ca", f"can't read {options.mqtt_ca}: {first_line(error)}.") from None
-    # Python 3.13 turns this on, and it refuses the home-made authorities that most brokers use.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if options.mqtt_cert:
         try:  # Without a password to try, OpenSSL would prompt for one.
             context.load_cert_chain(options.mqtt_cert, options.mqtt_key, password="")

@@ -39,13 +39,12 @@ class Publisher:
         self._pause = self._next_start = 0.0
 
     def begin(self, streams: Streams) -> None:
-        self._stop(Grace.GOODBYE)
+        self._stop()
         self._streams = streams
 
     def write(self, packets: Sequence[Packet]) -> None:
         for packet in packets:
-            if self._feed and self._feed.gone:
-                self._died(f"with status {self._stop(Grace.GOODBYE)}")
+            self._check_relay()
             if not self._feed and packet.moment and monotonic() >= self._next_start:
                 self._start(packet.decode_time)
             if self._feed:
@@ -57,9 +56,8 @@ class Publisher:
         pass
 
     def close(self) -> None:
-        if self._feed and self._feed.gone:
-            self._died(f"with status {self._stop(Grace.GOODBYE)}")
-        self._stop(Grace.GOODBYE)
+        self._check_relay()
+        self._stop()
 
     def _start(self, time: float) -> None:
         # Anyone can read a command line, so the password goes by the environment.
@@ -79,9 +77,13 @@ class Publisher:
         else:
             self._feed = _Feed(process, self._streams, time, self._control, self._report, self._dropped)
 
-    def _stop(self, patience: float) -> int | None:
+    def _check_relay(self) -> None:
+        if self._feed and self._feed.gone:
+            self._died(f"with status {self._stop()}")
+
+    def _stop(self) -> int | None:
         feed, self._feed = self._feed, None
-        return feed.close(patience) if feed else None
+        return feed.close() if feed else None
 
     def _died(self, how: str) -> None:
         if not self._pause:
@@ -134,11 +136,11 @@ class _Feed:
             self._dropped(self._packets.abandon()[VIDEO] + (packet.track == VIDEO))
             self._broken = True
 
-    def close(self, patience: float) -> int:
+    def close(self) -> int:
         """Returns the relay's exit status."""
         self._packets.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
+            self._process.wait(Grace.GOODBYE)
         self._process.kill()
         status = self._process.wait()
         for thread in self._threads:

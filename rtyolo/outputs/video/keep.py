@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import os
 import time
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from rtyolo.outputs.files import is_disk_full, nearest_existing
 from rtyolo.outputs.video.marks import is_stub, number_in
 from rtyolo.settings.outputs import Keep
 
@@ -127,8 +127,7 @@ class Room:
             try:
                 return write()
             except OSError as error:
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                if not full or freed > _FUTILE_BYTES or not (more := self._make(folder)):
+                if not is_disk_full(error) or freed > _FUTILE_BYTES or not (more := self._make(folder)):
                     raise
                 freed += more
 
@@ -145,7 +144,7 @@ class Room:
 
 
 def _disk(folder: Path) -> int:
-    return next(one for one in (folder, *folder.absolute().parents) if one.exists()).stat().st_dev
+    return nearest_existing(folder).stat().st_dev
 
 
 def _nearly_full(folder: Path) -> bool:
