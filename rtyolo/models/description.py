@@ -38,9 +38,7 @@ class Task(StrEnum):
     """What a box comes with. These extra values are the last of its fields, in YOLOV5, YOLOV8 and FINAL."""
 
     DETECT = "detect"
-    SEGMENT = (
-        "segment"  # a weight for each prototype in the second output, [batch, prototypes, rows, columns]
-    )
+    SEGMENT = "segment"  # a weight for each prototype in output 2, [batch, prototypes, rows, columns]
     POSE = "pose"  # for each keypoint, x and y in network pixels and perhaps a score
     OBB = "obb"  # an angle in radians, from x towards y; FINAL's box is then cx, cy, w, h
 
@@ -137,10 +135,8 @@ class Description:
 
     def check_outputs(self, name: str, shapes: Sequence[tuple[int, ...]], size: Size) -> None:
         """Refuse one picture's outputs if decoding would misread them."""
-        classes, grids = (
-            len(self.names),
-            [(size.height // h.stride, size.width // h.stride) for h in self.heads],
-        )
+        classes = len(self.names)
+        grids = [(size.height // h.stride, size.width // h.stride) for h in self.heads]
         layouts: dict[Layout, list[tuple[int | None, ...]]] = {
             Layout.DARKNET: [(len(head.anchors) * (5 + classes), None, None) for head in self.heads],
             Layout.YOLOV5: [(None, 5 + classes + self.extra)],

@@ -10,6 +10,7 @@ from typing import Any
 from rtyolo.errors import ModelError
 from rtyolo.models import darknet_files, refusals
 from rtyolo.models.cache import MAX_MODEL_BYTES, Converted, cached, digest
+from rtyolo.models.cfg import parse_cfg
 from rtyolo.models.description import METADATA_KEY, Description, Model
 from rtyolo.models.evidence import Evidence
 from rtyolo.models.families import DETRS, families_named, recognise
@@ -79,7 +80,6 @@ def _named(name: str) -> Model:
 
 def _darknet(name: str, cfg: str, weights: Path) -> Model:
     def convert() -> Converted:
-        from rtyolo.models.cfg import parse_cfg
         from rtyolo.models.darknet import Network
 
         return Network(parse_cfg(cfg, name), name).convert(weights)

@@ -96,9 +96,8 @@ def embolden(graph: Graph) -> None:
         if node.op_type == "Sigmoid":
             node.input[0] = graph.add("Add", node.input[0], np.array(10, np.float32))
     for node in graph.body():
-        if (
-            node.op_type == "QLinearConv" and node.output[0] in read
-        ):  # Its output becomes the largest there is.
+        if node.op_type == "QLinearConv" and node.output[0] in read:
+            # Its output becomes the largest there is.
             kind = graph.constants[node.input[7]].dtype
             node.input[6] = graph.constant(np.array(1e9, np.float32))
             node.input[7] = graph.constant(np.array(np.iinfo(kind).max, kind))

@@ -5,14 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from rtyolo.errors import OptionError, UsageError
 from rtyolo.settings import values
 from rtyolo.settings.urls import redact_within
-
-if TYPE_CHECKING:
-    pass
 
 
 def option(default: Any, check: values.Check, metavar: str, help: str, **more: Any) -> Any:

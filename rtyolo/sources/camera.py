@@ -60,10 +60,8 @@ class Camera(Reader):
                         yield item
                 return
             except Outage as outage:
-                reason, refusal = (
-                    str(outage),
-                    outage.with_traceback(None) if isinstance(outage, Refusal) else None,
-                )
+                reason = str(outage)
+                refusal = outage.with_traceback(None) if isinstance(outage, Refusal) else None
             self._give_up_if_alone(refusal, reading)
             slow = bool(refusal and refusal.slow)
             if up is not False:

@@ -35,10 +35,11 @@ from rtyolo.sources.trust import CheckedDecoder
 
 log = logging.getLogger("rtyolo")
 
+OPENING_PACKETS = 50
+
 # FFmpeg would play these as text art.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # These are stamped at a made-up 25 FPS.
-OPENING_PACKETS = 50
 _CLOCKLESS_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")
 # These say when to decode a packet, but not when to show it.
 _UNORDERED_FORMATS = ("avi", "asf", "h264", "hevc")

@@ -101,10 +101,8 @@ class _Order:
 def _planned(decoder: Decoder, packets: Iterator[Packet]) -> Iterator[_Group]:
     """It times the frames as the pipeline will. From the first group that it can't, all are decoded."""
     reading, headers = decoder.reading, Headers(decoder.codec)
-    timeline, cadence = (
-        Timeline(SimpleNamespace(live=False, rate=decoder.rate, splices=decoder.splices)),
-        Cadence(reading.detect_fps),
-    )
+    timeline = Timeline(SimpleNamespace(live=False, rate=decoder.rate, splices=decoder.splices))
+    cadence = Cadence(reading.detect_fps)
     groups = _groups(decoder, packets)
     for number, group in enumerate(groups):
         if not _is_regular(decoder, group) or (number == 1 and not _stands_alone(decoder, group.video[0])):

@@ -44,9 +44,8 @@ def why_unusable(path: str) -> str:
         try:
             with _opened(path) as device:
                 if formats := list(_formats(device, kind)):
-                    _ask(
-                        device, _REQBUFS, 20, 0, kind, _MMAP
-                    )  # For no buffers, which only a busy one refuses.
+                    # For no buffers, which only a busy one refuses.
+                    _ask(device, _REQBUFS, 20, 0, kind, _MMAP)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 return f"{path} is in use"

@@ -15,10 +15,10 @@ from rtyolo.errors import OptionError
 from rtyolo.geometry import Size
 from rtyolo.look import PARTS, Look
 from rtyolo.masks import Mask
-from rtyolo.outputs.draw.annotate import annotate, class_colour, plot, shapes_of
+from rtyolo.outputs.draw.annotate import annotate, plot, shapes_of
 from rtyolo.outputs.draw.lettering import lettering
 from rtyolo.outputs.draw.overlay import IGNORED, LINE
-from rtyolo.outputs.draw.palette import UNTRACKED
+from rtyolo.outputs.draw.palette import UNTRACKED, class_colour
 from rtyolo.outputs.draw.shapes import Outline, Tag
 from rtyolo.picture import Picture, PixelFormat
 from rtyolo.regions import LineCount, Tally, ZoneCount

@@ -12,7 +12,6 @@ from rtyolo.look import USUAL_LOOK, Cover, Look
 from rtyolo.outputs.draw.canvas import paint
 from rtyolo.outputs.draw.objects import objects
 from rtyolo.outputs.draw.overlay import regions
-from rtyolo.outputs.draw.palette import class_colour as class_colour
 from rtyolo.outputs.draw.shapes import SAMPLES, Blur, Pen, Shape, Stencil
 from rtyolo.picture import Picture, PixelFormat, Pixels
 from rtyolo.results import Result
