@@ -21,7 +21,7 @@ from rtyolo.system.paths import shipped
 
 BUNDLED = "bundled"
 
-PlanShapes = Callable[[Path], Any]
+OpenPlan = Callable[[Path], Any]
 """Opens a TensorRT plan, which takes a GPU and so is the detector's job."""
 
 
@@ -30,7 +30,7 @@ def load_model(
     *,
     names: Path | None = None,
     family: str | None = None,
-    plan_shapes: PlanShapes | None = None,
+    plan_shapes: OpenPlan | None = None,
 ) -> Model:
     """`model` is a file, a recipe's name or an hf:// address. None is the bundled model."""
     asked = families_named(family) if family else ()
@@ -97,7 +97,7 @@ def _onnx(name: str, path: Path, asked: Sequence[str] = (), classes: int | None 
     return cached(name, [digest(path, MAX_MODEL_BYTES), path.parent.resolve(), asked, classes], convert)
 
 
-def _plan(path: Path, asked: Sequence[str], classes: int | None, plan_shapes: PlanShapes | None) -> Model:
+def _plan(path: Path, asked: Sequence[str], classes: int | None, plan_shapes: OpenPlan | None) -> Model:
     if plan_shapes is None:
         raise ModelError(
             f"{path.name} is a TensorRT engine. This needs the ONNX file or cfg that it came from."

@@ -28,7 +28,7 @@ from rtyolo.sources.damage import Damage
 from rtyolo.sources.frames import is_mirrored, to_picture, unmirror
 from rtyolo.sources.headers import Headers, twin
 from rtyolo.sources.interleave import in_step
-from rtyolo.sources.reader import Decoded, Heard, Item, Items, Loss, Passed, Reader, Reading, Stored
+from rtyolo.sources.reader import Decoded, Heard, Item, Items, Passed, Reader, Reading, Stored, Unreadable
 from rtyolo.sources.skim import skimmed
 from rtyolo.sources.timeline import without_wild_stamps
 from rtyolo.sources.trust import CheckedDecoder
@@ -198,7 +198,9 @@ class Decoder:
         if not count:
             raise SourceError(f"{self._label} has no frame that can be decoded.")
         if problems := self._damage.problems(self.seconds, path):
-            yield Loss(f"{self._label} is damaged: {', and '.join(problems)}. {count} frames were read.")
+            yield Unreadable(
+                f"{self._label} is damaged: {', and '.join(problems)}. {count} frames were read."
+            )
 
     def _audited(self) -> Iterator[av.Packet[Any]]:
         step = 1 / (self.rate or 30)

@@ -18,7 +18,7 @@ from rtyolo.sources.camera import Camera, Outage, Refusal
 from rtyolo.sources.decoder import Decoder
 from rtyolo.sources.fetch import Fetcher
 from rtyolo.sources.live import live
-from rtyolo.sources.reader import Decoded, Items, Loss, Reading
+from rtyolo.sources.reader import Decoded, Items, Reading, Unreadable
 from rtyolo.sources.sniff import is_file, is_picture, repeats
 from rtyolo.sources.video import FILE_OPTIONS
 
@@ -116,7 +116,7 @@ class NetworkCamera(Camera):
             self.bursts = False
             yield from decoder.whole_file()
             if self._fetcher and self._fetcher.failure:
-                yield Loss(f"part of {self._label} is missing: {self._fetcher.failure}.")
+                yield Unreadable(f"part of {self._label} is missing: {self._fetcher.failure}.")
 
     def _live(self, decoder: Decoder) -> Items:
         with closing(live(decoder, self._options.timeout + _SEGMENT_SECONDS * self.bursts)) as items:

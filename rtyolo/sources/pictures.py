@@ -8,7 +8,7 @@ from time import perf_counter
 from rtyolo.errors import SourceError
 from rtyolo.geometry import Size
 from rtyolo.picture import Picture
-from rtyolo.sources.reader import Decoded, Items, Loss, Reader, Reading
+from rtyolo.sources.reader import Decoded, Items, Reader, Reading, Unreadable
 
 PICTURE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -35,7 +35,7 @@ class PictureFiles(Reader):
                     yield Decoded(picture, None, arrived, f"{path}#{number}" if number > 1 else str(path))
                     arrived = perf_counter()
             except SourceError as error:
-                yield Loss(str(error))
+                yield Unreadable(str(error))
 
 
 def read_picture(path: Path) -> Picture:

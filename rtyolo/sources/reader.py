@@ -81,7 +81,7 @@ class Link(NamedTuple):
     reason: str
 
 
-class Loss(NamedTuple):
+class Unreadable(NamedTuple):
     """Part of the input can't be read; the rest follows."""
 
     message: str
@@ -93,7 +93,7 @@ class Shed(NamedTuple):
     seconds: float
 
 
-Item = Decoded | Heard | Passed | Stored | Link | Loss | Shed
+Item = Decoded | Heard | Passed | Stored | Link | Unreadable | Shed
 Items = Generator[Item, None, None]
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 import rtyolo
 from harness.reading import items_of, only, reader_of
 from harness.toy import ffmpeg, frames_of, lines_of, scene, write_clip
-from rtyolo.sources.reader import Decoded, Loss
+from rtyolo.sources.reader import Decoded, Unreadable
 
 
 def errors(stderr):
@@ -60,13 +60,13 @@ def test_a_stretch_of_zeros_is_reported_and_read_past(suffix, busy, tmp_path):
     data = path.read_bytes()
     with av.open(path) as container:
         keyframes = [packet.pos for packet in container.demux() if packet.is_keyframe and packet.size]
-    assert not only(Loss, items_of(reader_of(path)))
+    assert not only(Unreadable, items_of(reader_of(path)))
     # Whole groups of pictures, so that the decoder has nothing to complain of.
     for first, last in ((1, 2), (1, 4)):
         start, end = (keyframes[n] - 24 * (suffix in ("mkv", "avi")) for n in (first, last))
         path.write_bytes(data[:start] + bytes(end - start) + data[end:])
         items = items_of(reader_of(path))
-        assert "bytes can't be read" in only(Loss, items)[0].message
+        assert "bytes can't be read" in only(Unreadable, items)[0].message
         assert len(only(Decoded, items)) >= 90 - 15 * (last - first + 1)
 
 

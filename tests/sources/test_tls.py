@@ -9,7 +9,7 @@ from harness.reading import items_of, only, reader_of
 from harness.servers import answering, certificate, http_server
 from harness.toy import ffmpeg
 from rtyolo.errors import SourceError, UsageError
-from rtyolo.sources.reader import Decoded, Loss
+from rtyolo.sources.reader import Decoded, Unreadable
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def impostor(site):
 
 def frames(url, most=None, **options):
     items = items_of(reader_of(url, **options), most)
-    assert not only(Loss, items)
+    assert not only(Unreadable, items)
     return len(only(Decoded, items))
 
 

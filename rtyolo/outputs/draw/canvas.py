@@ -17,10 +17,10 @@ from rtyolo.outputs.draw.shapes import (
     FRACTION_BITS,
     SAMPLES,
     TINT,
-    Area,
     Blur,
     Lines,
     Outline,
+    Rect,
     Shape,
     Stencil,
     Tag,
@@ -123,7 +123,7 @@ class _Canvas:
             planes.append(means.repeat(side, 1).repeat(side, 0))
         return left * cell, top * cell, planes
 
-    def _parts(self, area: Area, colour: Bgr) -> Iterator[tuple[Pixels, Any, int]]:
+    def _parts(self, area: Rect, colour: Bgr) -> Iterator[tuple[Pixels, Any, int]]:
         """For each plane: what is in the area, the ink, and 1 if it is chroma."""
         left, top, right, bottom = area
         first, inks = self.planes[0][top:bottom, left:right], levels(colour, self._yuv)
@@ -135,7 +135,7 @@ class _Canvas:
         yield self.planes[1][half], inks[1], 1
         yield self.planes[2][half], inks[2], 1
 
-    def _inside(self, stencil: Stencil, area: Area) -> Pixels:
+    def _inside(self, stencil: Stencil, area: Rect) -> Pixels:
         """1 where the stencil lets paint through, and 0 elsewhere."""
         (x1, y1, x2, y2), (left, top, right, bottom) = stencil.span, area
         right, bottom = min(right, self._size.width), min(bottom, self._size.height)

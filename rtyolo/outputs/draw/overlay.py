@@ -17,11 +17,11 @@ IGNORED = (110, 110, 110)
 ARROW = 0.05
 """Its length, as a share of the picture's shorter side."""
 
-Path = tuple[XY, ...]
+Polyline = tuple[XY, ...]
 
 
-def regions(pen: Pen, tally: Tally | None, ignored: tuple[Path, ...]) -> tuple[list[Lines], list[Tag]]:
-    paths: list[tuple[Path, Bgr]] = [((*points, points[0]), IGNORED) for points in ignored]
+def regions(pen: Pen, tally: Tally | None, ignored: tuple[Polyline, ...]) -> tuple[list[Lines], list[Tag]]:
+    paths: list[tuple[Polyline, Bgr]] = [((*points, points[0]), IGNORED) for points in ignored]
     tags = [tag(pen, (" ignored",), *_top(points), IGNORED) for points in ignored]
     for zone in tally.zones.values() if tally else ():
         colour = OCCUPIED_ZONE if zone.counts else EMPTY_ZONE
@@ -37,13 +37,13 @@ def regions(pen: Pen, tally: Tally | None, ignored: tuple[Path, ...]) -> tuple[l
 
 
 @lru_cache(maxsize=256)
-def _lines(pen: Pen, paths: tuple[tuple[Path, Bgr], ...]) -> Lines:
+def _lines(pen: Pen, paths: tuple[tuple[Polyline, Bgr], ...]) -> Lines:
     ends = [(*a, *b) for path, _ in paths for a, b in pairwise(path)]
     places = [place for place, (path, _) in enumerate(paths) for _ in path[1:]]
     return Lines.of(ends, places, [colour for _, colour in paths], pen.stroke, pen.size)
 
 
-def _way_in(pen: Pen, points: Path) -> tuple[Path, Path]:
+def _way_in(pen: Pen, points: Polyline) -> tuple[Polyline, Polyline]:
     """An arrow from the line's middle."""
     (x1, y1), (x2, y2) = points
     scale = ARROW * min(pen.size) / math.dist(*points)
@@ -55,5 +55,5 @@ def _way_in(pen: Pen, points: Path) -> tuple[Path, Path]:
     return (at(0, 0), at(0, 1)), (at(-0.3, 0.6), at(0, 1), at(0.3, 0.6))
 
 
-def _top(points: Path) -> XY:
+def _top(points: Polyline) -> XY:
     return min(points, key=lambda point: point[::-1])

@@ -18,7 +18,7 @@ from rtyolo.geometry import Size
 from rtyolo.outputs.draw.palette import Bgr
 from rtyolo.picture import Pixels
 
-Area = tuple[int, int, int, int]
+Rect = tuple[int, int, int, int]
 """Left, top, right and bottom, as for slices. Left and top are even; the far sides may pass the picture's."""
 
 TINT = 96
@@ -38,7 +38,7 @@ class Stencil(NamedTuple):
 class Blur(NamedTuple):
     """The frame's own pixels as a mosaic, whose cells start from the picture's corner."""
 
-    area: Area
+    area: Rect
     cell: int
     """A power of two, from 2 * SAMPLES."""
     stencil: Stencil | None
@@ -47,7 +47,7 @@ class Blur(NamedTuple):
 class Tint(NamedTuple):
     """A mask, with a solid edge."""
 
-    area: Area
+    area: Rect
     stencil: Stencil
     edge: int
     colour: Bgr
@@ -56,7 +56,7 @@ class Tint(NamedTuple):
 class Outline(NamedTuple):
     """A rectangle's sides, just inside the area."""
 
-    area: Area
+    area: Rect
     stroke: int
     colour: Bgr
 
@@ -64,7 +64,7 @@ class Outline(NamedTuple):
 class Tag(NamedTuple):
     """Words side by side on a filled ground, which is as large as they are."""
 
-    area: Area
+    area: Rect
     words: tuple[str, ...]
     height: int
     colour: Bgr
@@ -119,7 +119,7 @@ class Pen(NamedTuple):
         extent = (size.width * size.height) ** 0.5
         return Pen(size, 2 * max(1, round(extent / 760)), max(12, round(extent / 56)))
 
-    def place(self, x: float, y: float, width: int, height: int) -> Area:
+    def place(self, x: float, y: float, width: int, height: int) -> Rect:
         """An area with its top-left corner near x, y, moved as needed to stay in the picture."""
         # This runs for every box and tag, and a comparison costs a fifth of `min` or `max`.
         (right, bottom), left, top = self.size, int(x + 1), int(y + 1)

@@ -7,7 +7,7 @@ from typing import Any
 from rtyolo.detections import Detections
 from rtyolo.outputs.draw.lettering import lettering, line_height
 from rtyolo.outputs.draw.palette import Bgr
-from rtyolo.outputs.draw.shapes import Area, Pen, Tag
+from rtyolo.outputs.draw.shapes import Pen, Rect, Tag
 
 MOST_TAGS = 100
 _SHORT_HIDES, _FULL_HIDES = 0.2, 0.1
@@ -93,7 +93,7 @@ def arrange(
     return tags
 
 
-def _touches(area: Area, others: Sequence[Area]) -> bool:
+def _touches(area: Rect, others: Sequence[Rect]) -> bool:
     left, top, right, bottom = area
     for x1, y1, x2, y2 in others:  # noqa: SIM110, as a generator takes twice as long.
         if y1 < bottom and y2 > top and x1 < right and x2 > left:
@@ -101,7 +101,7 @@ def _touches(area: Area, others: Sequence[Area]) -> bool:
     return False
 
 
-def _hides(area: Area, boxes: Sequence[Sequence[float]], share: float) -> bool:
+def _hides(area: Rect, boxes: Sequence[Sequence[float]], share: float) -> bool:
     """`boxes` all reach into the area's rows."""
     left, top, right, bottom = area
     for x1, y1, x2, y2 in boxes:
