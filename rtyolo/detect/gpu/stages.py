@@ -1,7 +1,6 @@
 """One batch's buffers on the GPU, and the launches that take it from pictures to boxes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from rtyolo.detections import Detections
 from rtyolo.errors import ModelError
 from rtyolo.geometry import Letterbox, Size
 from rtyolo.models.description import Description, Layout, Task
+from rtyolo.system.changed import changed
 from rtyolo.thresholds import MAX_DETECTIONS
 
 # `Result` and `CHUNK` in kernels/nms.cu, and `Kept` in kernels/outputs.cuh.
@@ -91,7 +91,7 @@ class Stages:
         found = Detections(
             boxes[kept].copy(), scores[kept].copy(), class_ids[kept].copy(), self._description.names
         )
-        return replace(found, **self._shapes.fields(place, found.boxes, box)) if self._shapes else found
+        return changed(found, **self._shapes.fields(place, found.boxes, box)) if self._shapes else found
 
     def _shape_stage(self, places: int) -> Gathered | Masks:
         description, (_, height, width) = self._description, self._network.input.shape

@@ -11,6 +11,7 @@ import numpy as np
 from rtyolo.detections import Detections
 from rtyolo.look import USUAL_LOOK, Look
 from rtyolo.outputs.draw.covers import MOST_COVERS, WEAK_SCORE, Memory, everything
+from rtyolo.system.changed import changed
 from rtyolo.thresholds import Thresholds
 
 if TYPE_CHECKING:
@@ -53,14 +54,14 @@ class Looks:
             if not self._first or self._first[0] != result.source:  # Each still picture is its own first.
                 self._first = result.source, result.size
             size, first = result.size, self._first[1]
-            look = replace(look, ignored=tuple(area.in_pixels(size, first) for area in self._ignored))
+            look = changed(look, ignored=tuple(area.in_pixels(size, first) for area in self._ignored))
         if self._blurred:
             self._hidden = found[np.isin(found.class_ids, self._blurred)]
             covers = self._memory.covers(self._hidden, result.time)
             were_cut = len(found) >= self._asked.max_det and found.scores[-1] > WEAK_SCORE
             too_many = were_cut or len(covers) >= MOST_COVERS
-            look = replace(look, covers=everything(result.size) if too_many else covers)
-        return result if look is result.look else replace(result, look=look)
+            look = changed(look, covers=everything(result.size) if too_many else covers)
+        return result if look is result.look else changed(result, look=look)
 
     def cover_added(self, result: Result) -> Result:
         """After a caller's steps, which may find what the model missed. They may number classes anew."""
@@ -69,7 +70,7 @@ class Looks:
         known = (found.boxes[:, None] == hidden.boxes).all(axis=2).any(axis=1)
         covers = result.look.covers + self._added.covers(found[named & ~known], result.time)
         covers = covers if len(covers) < MOST_COVERS else everything(result.size)
-        return replace(result, look=replace(result.look, covers=covers))
+        return changed(result, look=changed(result.look, covers=covers))
 
     def after(self, result: Result) -> Result:
         """The last step, once boxes have their ids."""
@@ -86,4 +87,4 @@ class Looks:
                 trail.popleft()
         self._trails = {track_id: trail for track_id, trail in self._trails.items() if trail}
         points = {track_id: tuple(point for _, point in trail) for track_id, trail in self._trails.items()}
-        return replace(result, look=replace(result.look, trails=points))
+        return changed(result, look=changed(result.look, trails=points))
