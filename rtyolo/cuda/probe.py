@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import tempfile
-from importlib import import_module, metadata
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -174,6 +174,8 @@ def _place_kernel_cache() -> None:
 
 def find_tensorrt(driver: Driver | None) -> ModuleType:
     """TensorRT if it is installed, or else TensorRT for RTX."""
+    from importlib import metadata  # Slow to load, and a run on the CPU never gets here.
+
     is_rtx = _is_rtx()
     module, title = ("tensorrt_rtx", "TensorRT for RTX") if is_rtx else ("tensorrt", "TensorRT")
     trt = _load(module, title, driver)

@@ -38,7 +38,7 @@ class Task(StrEnum):
     """What a box comes with. These extra values are the last of its fields, in YOLOV5, YOLOV8 and FINAL."""
 
     DETECT = "detect"
-    SEGMENT = "segment"  # a weight for each prototype in output 2, [batch, prototypes, rows, columns]
+    SEGMENT = "segment"  # a weight for each prototype in a second output, [batch, prototypes, rows, columns]
     POSE = "pose"  # for each keypoint, x and y in network pixels and perhaps a score
     OBB = "obb"  # an angle in radians, from x towards y; FINAL's box is then cx, cy, w, h
 
