@@ -151,3 +151,11 @@ def test_a_real_category_0_stays_a_class(read, document):
     document["categories"][0]["supercategory"] = "none"
     document["annotations"][0]["category_id"] = 0
     assert read(document).names == ("dog", "sofa", "cat")
+
+
+@pytest.mark.parametrize(("stored", "listed"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_accents_match_however_they_are_encoded(read, document, tmp_path, stored, listed):
+    for folder in (tmp_path, tmp_path / "day"):
+        Image.new("RGB", (200, 100)).save(folder / f"{stored}.jpg")
+    document["images"][0]["file_name"] = f"day/{listed}.jpg"
+    assert read(document).examples[0].path.samefile(tmp_path / "day" / f"{stored}.jpg")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -139,8 +140,14 @@ class _Finder:
             return direct
         if not self._below:
             for path in self._folder.rglob("*"):
-                self._below[path.name].append(path)
-        found = self._below[direct.name]
+                self._below[_composed(path.name)].append(path)
+        found = self._below[_composed(direct.name)]
+        found = [path for path in found if _composed(str(path)) == _composed(str(direct))] or found
         _require(bool(found), f"{file_name} is not in {self._folder}")
         _require(len(found) == 1, f"{self._folder} holds {len(found)} files called {direct.name}")
         return found[0]
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent apart from its letter, and copying a file may or may not join them."""
+    return unicodedata.normalize("NFC", name)
