@@ -138,3 +138,15 @@ def test_further_pages_are_left_out_and_that_is_said_once(tmp_path, caplog):
         labels.write(Result(str(source), 0, 0, None, found, Picture((np.zeros((100, 200, 3), np.uint8),))))
     assert labels.written == 1 and len(read_dataset(tmp_path / "out").examples[0].boxes) == 1
     assert caplog.text.count("is not labelled") == 1
+
+
+@either_format
+def test_a_set_can_be_moved_together_with_its_pictures(tmp_path, target):
+    label(tmp_path / "a" / target, pictures(tmp_path, "a/in/1.png"), FOUND)
+    moved = (tmp_path / "a").rename(tmp_path / "b")
+    assert read_dataset(moved / target).examples[0].path.samefile(moved / "in" / "1.png")
+
+
+def test_a_text_files_name_is_not_made_a_folder(tmp_path):
+    with pytest.raises(UsageError, match=r"not the file .*l\.txt"):
+        label(tmp_path / "l.txt", pictures(tmp_path, "in/1.png"), FOUND)

@@ -10,11 +10,12 @@ import yaml
 
 from rtyolo.datasets.layout import label_places
 from rtyolo.datasets.write.objects import BODY, NOTICE, Object
-from rtyolo.errors import OutputError
+from rtyolo.errors import OutputError, UsageError
 from rtyolo.geometry import Size
 from rtyolo.outputs.files import Claims, create, write_all, writing
 
 _CLASSES, _CONFIG, _LIST = "classes.txt", "data.yaml", "pictures.txt"
+_FILE_SUFFIXES = (".txt", ".yaml", ".yml", ".csv", ".jsonl", ".xml")
 
 
 class YoloFolder:
@@ -25,8 +26,8 @@ class YoloFolder:
     """
 
     def __init__(self, path: Path, root: Path, pictures: list[Path], overwrite: bool, claims: Claims) -> None:
-        if path.exists() and not path.is_dir():
-            raise OutputError(f"{path} is a file. --labels takes a folder, or a file that ends in .json.")
+        if not path.is_dir() and (path.exists() or path.suffix.lower() in _FILE_SUFFIXES):
+            raise UsageError(f"--labels takes a folder, or a file that ends in .json, not the file {path}.")
         self._folder, self._overwrite = path, overwrite
         self._real = Path(os.path.realpath(path))
         self._described: tuple[tuple[str, ...], int] | None = None
@@ -109,7 +110,7 @@ def _make_link(picture: Path, link: Path) -> None:
     if link.is_symlink():
         link.unlink()
     try:
-        link.symlink_to(os.path.realpath(picture))
+        link.symlink_to(os.path.relpath(os.path.realpath(picture), os.path.realpath(link.parent)))
     except FileExistsError:
         raise
     except OSError:  # FAT, and Windows for most users, have no links.
