@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rtyolo.outputs.draw.annotate import Scene
 from rtyolo.outputs.targets import Targets
-from rtyolo.outputs.video.clips import Spans
-from rtyolo.outputs.video.output import VideoOutput
 from rtyolo.pipeline.join import Join
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.results import Event, Moment, Result
@@ -22,6 +20,7 @@ from rtyolo.system.queue import BoundedQueue
 from rtyolo.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
+    from rtyolo.outputs.video.output import VideoOutput
     from rtyolo.sources.source import Input
 
 _QUEUE_PIXELS = 64 * 1920 * 1080
@@ -63,7 +62,11 @@ class Renderer:
         self._source, self._targets, self._status = source, targets, status
         self._join, self._announce, self._control, self._gpu = join, announce, control, gpu
         self._queue: BoundedQueue[Ticket | Sound | Event | _Copied | _Numbered] = BoundedQueue()
-        self._spans = Spans(source.options.before, source.options.after) if targets.clips else None
+        self._spans = None
+        if targets.clips:
+            from rtyolo.outputs.video.clips import Spans
+
+            self._spans = Spans(source.options.before, source.options.after)
         self._packets_put = self._next_packet = 0
         self._video: VideoOutput | None = None
         self._cut_short, self._until = True, 0.0
@@ -214,7 +217,11 @@ class Renderer:
             watch.lap("encode")
 
     def _open(self, lasts: float) -> VideoOutput:
-        self._video = self._video or VideoOutput(
+        if self._video:
+            return self._video
+        from rtyolo.outputs.video.output import VideoOutput
+
+        self._video = VideoOutput(
             self._source,
             self._targets,
             self._status,

@@ -15,11 +15,8 @@ from rtyolo.models.precision import with_precision
 from rtyolo.pipeline.pipeline import Pipeline
 from rtyolo.pipeline.protocol import Task, Worker
 from rtyolo.sources.camera import Camera
-from rtyolo.sources.network import NetworkCamera
 from rtyolo.sources.video import VideoFile
 from rtyolo.workers.host import FILES_IN_A_WORKER, Setup
-from rtyolo.workers.process import ProcessLink
-from rtyolo.workers.remote import RemoteWorker
 from rtyolo.workers.run import Run
 
 # On a GPU, Python's lock is the limit. These are how many 1080p30 cameras one process is given.
@@ -70,6 +67,9 @@ def local_workers(count: int, detectors: Sequence[Detector], setup: Setup, run: 
     """A pipeline in this process, or several in processes of their own."""
     if count == 1:
         return [Pipeline(detectors, setup.cameras, setup.alone, run, run.control)]
+    from rtyolo.workers.process import ProcessLink
+    from rtyolo.workers.remote import RemoteWorker
+
     devices = ["cpu" if detector.gpu is None else f"cuda:{detector.gpu}" for detector in detectors]
     links = (ProcessLink(n + 1, setup.share(count, devices[n % len(devices) :: count])) for n in range(count))
     return [RemoteWorker(link, run, run.control) for link in links]
@@ -80,6 +80,7 @@ def ray_workers(
 ) -> list[Worker]:
     """By default one for each GPU, or with no GPU for each machine."""
     from rtyolo.workers.ray_link import RayLink, joined
+    from rtyolo.workers.remote import RemoteWorker
 
     calibrated = with_precision(setup.model, "int8") if setup.options["precision"] == "int8" else None
     machines, gpus = afterwards.enter_context(joined(address))
@@ -93,7 +94,7 @@ def ray_workers(
 def for_ray(task: Task) -> Task:
     source = task.source
     is_video = isinstance(source.reader, VideoFile) and source.reader.path.is_file()
-    if not (is_video or isinstance(source.reader, NetworkCamera)):
+    if not (is_video or source.url):
         what = "holds pictures. Try FOLDER/*.mp4" if source.is_still else "belongs to this machine"
         raise OptionError("ray", f"it takes network cameras and video files, but {source.name} {what}.")
     return anchored(task)
