@@ -40,6 +40,8 @@ class SourceStatus:
     """With lines or zones, the counts so far."""
     recording: str | None = None
     """Where frames were last written."""
+    clips: int = 0
+    """Closed so far."""
     time: float = 0.0
     """Of the latest frame."""
     frame_age_seconds: float | None = None

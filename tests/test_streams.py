@@ -217,3 +217,22 @@ def test_labels_are_only_for_pictures_that_are_not_blurred(detector, clip, tmp_p
     ):
         with pytest.raises(rtyolo.UsageError, match=problem):
             rtyolo.run(source, detector=detector, labels=tmp_path / "set", **options)
+
+
+def test_a_list_of_paths_is_several_sources_and_an_array_lists_classes(detector, clip):
+    statuses = rtyolo.run([clip, f"b={clip}"], detector=detector, max_frames=2, classes=np.array([1]))
+    assert [(status.name, status.frames, status.boxes) for status in statuses] == [
+        ("clip", 2, 0),
+        ("b", 2, 0),
+    ]
+
+
+def test_other_libraries_habits_are_told_what_to_write(detector, clip):
+    for options, advice in [
+        ({"source": clip}, "no keyword"),
+        ({"model": detector}, "as detector="),
+        ({"record": True}, "needs a path"),
+        ({"on_event": 3}, "takes a function"),
+    ]:
+        with pytest.raises(rtyolo.UsageError, match=advice):
+            rtyolo.run(clip, **options)

@@ -49,6 +49,7 @@ class Plan:
         iterable: bool,
         ray: str | None,
     ) -> None:
+        _check_habits(options)
         check_keys(options, [key for group in GROUPS for key in group.keys()])  # noqa: SIM118
         options = {key: value for key, value in options.items() if value is not None}
         if detector and (clash := set(options) & set(DetectorOptions.keys())):
@@ -63,7 +64,7 @@ class Plan:
         """Its sources are yet to be added."""
         self._labelling = LabelOptions.pick(options)
         self.tasks: dict[str, Task] = {}
-        tasks = self._tasks([] if self.open_ended else resolve(list(map(_source, sources)), self._defaults))
+        tasks = self._tasks([] if self.open_ended else resolve(_spread(sources), self._defaults))
         self.alone = len(tasks) == 1
         self.labels = self._labels(tasks) if self._labelling.labels else None
         # With Ray, the detector here only reads the model.
@@ -158,6 +159,27 @@ def _unfinished(tasks: Sequence[Task]) -> list[Task]:
             "Passing over %d of %d, which an earlier run finished.", done, len(tasks)
         )
     return [replace(task, source=left[task.source.name]) for task in tasks if task.source.name in left]
+
+
+def _check_habits(options: dict[str, Any]) -> None:
+    """Keywords that other libraries take."""
+    if "source" in options:
+        raise OptionError("source", 'sources come first, with no keyword: stream("clip.mp4", ...).')
+    if isinstance(options.get("model"), Detector):
+        raise OptionError("model", "give a Detector as detector=.")
+
+
+def _spread(sources: Sequence[Where]) -> list[Source]:
+    """A list of paths is several sources, though a list of arrays is one."""
+    spread: list[Where] = []
+    for where in sources:
+        several = (
+            isinstance(where, list | tuple)
+            and where
+            and isinstance(where[0], str | int | os.PathLike | Source)
+        )
+        spread += where if several else [where]  # type: ignore[arg-type]
+    return list(map(_source, spread))
 
 
 def _source(where: Where) -> Source:

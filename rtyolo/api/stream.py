@@ -43,6 +43,8 @@ class Stream:
         profiled: bool = False,
         ray: str | None = None,
     ) -> None:
+        if on_event is not None and not callable(on_event):
+            raise UsageError(f"on_event takes a function, not a {type(on_event).__name__}.")
         self.run = Run(Control(profiled))
         self.plan = Plan(sources, options, detector, steps, iterable, ray)
         self.detectors = self.plan.detectors

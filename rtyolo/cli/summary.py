@@ -45,6 +45,8 @@ def describe(source: SourceStatus) -> list[str]:
     parts += [f"{count} dropped by {output}" for output, count in source.dropped.items()]
     if source.reconnects:
         parts.append(_several(source.reconnects, "reconnection"))
+    if source.clips:
+        parts.append(_several(source.clips, "clip"))
     if source.recording:
         parts.append(f"recorded to {source.recording}")
     counts = source.tally.describe() if source.tally else ()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ from rtyolo.look import USUAL_LOOK
 from rtyolo.outputs.draw.annotate import Scene
 from rtyolo.outputs.draw.covers import BETWEEN_SECONDS, Sighting, between, with_next
 from rtyolo.picture import Picture
+from rtyolo.pipeline.allowance import Allowance
 from rtyolo.pipeline.ordering import Ordering
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.status import SourceStatus
@@ -27,10 +27,8 @@ _WAIT_FOR_BOXES_SECONDS = 0.4
 """A camera's frame then goes on with the latest boxes, so that a slow detector costs no frames."""
 _MOST_HELD = 72
 """Frames that wait for the next detection."""
-_HELD_DEVICE_BYTES = 2 << 30
-"""For the frames of all of a worker's cameras that do so on a GPU. Each has an equal share."""
 
-_on_device: set[Join] = set()
+_on_device = Allowance(2 << 30)
 
 
 class Join:
@@ -49,7 +47,7 @@ class Join:
         try:
             yield from self._delayed(items, status) if self._blurs else items
         finally:
-            _on_device.discard(self)
+            _on_device.leave(self)
             self._held.clear()
             self._carried = self._painter = None
 
@@ -104,12 +102,9 @@ class Join:
         """Whether a detection may still come in time for the oldest frame."""
         oldest, *others = held = self._held
         soon = max(held[-1].moment.time - oldest.moment.time, oldest.lasts) <= BETWEEN_SECONDS
-        most = self._share(oldest.picture) if status.live and oldest.picture.on_device else _MOST_HELD
+        shares = status.live and oldest.picture.on_device
+        most = min(_MOST_HELD, _on_device.frames(self, oldest.picture)) if shares else _MOST_HELD
         return soon and len(held) <= most and not _first_done(others)
-
-    def _share(self, picture: Picture) -> int:
-        _on_device.add(self)
-        return min(_MOST_HELD, _HELD_DEVICE_BYTES // (len(_on_device) * math.prod(picture.size) * 3 // 2))
 
     def _release(self, line: deque[Item]) -> Item:
         if isinstance(line[0], Ticket):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rtyolo.outputs.draw.annotate import Scene
 from rtyolo.outputs.targets import Targets
+from rtyolo.pipeline.allowance import Allowance
 from rtyolo.pipeline.join import Join
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.results import Event, Moment, Result
@@ -25,13 +26,11 @@ if TYPE_CHECKING:
 
 _QUEUE_PIXELS = 64 * 1920 * 1080
 _MOST_FRAMES = 64
-_DEVICE_BYTES = 1 << 30
-"""For the frames of all of a worker's cameras that wait on a GPU. Each has an equal share."""
 _MOST_SOUNDS = 512
 _MOST_PACKETS = 512
 _WATCHED_SECONDS = 3
 
-_on_device: set[Renderer] = set()
+_on_device = Allowance(1 << 30)
 
 
 class _Copied(NamedTuple):
@@ -144,12 +143,10 @@ class Renderer:
         self._queue.close()
 
     def _most_frames(self, ticket: Ticket) -> int:
-        pixels = math.prod(ticket.picture.size)
-        most = min(max(_QUEUE_PIXELS // pixels, 4), _MOST_FRAMES)
-        if not ticket.picture.on_device:
-            return most
-        _on_device.add(self)
-        return min(most, max(_DEVICE_BYTES // (len(_on_device) * pixels * 3 // 2), 1))
+        most = min(max(_QUEUE_PIXELS // math.prod(ticket.picture.size), 4), _MOST_FRAMES)
+        return (
+            min(most, max(_on_device.frames(self, ticket.picture), 1)) if ticket.picture.on_device else most
+        )
 
     def _work(self, watch: Stopwatch) -> None:
         try:
@@ -164,7 +161,7 @@ class Renderer:
                 watch.lap("closing", 0)
         except BaseException as error:
             self._control.fail(error)
-        _on_device.discard(self)
+        _on_device.leave(self)
         self._video = self._spans = None
         self._preview = self._preview if self._targets.watched else None
         self._finished = True

@@ -102,6 +102,8 @@ class Route:
     def announce(self, event: Event) -> None:
         """At once, from any thread."""
         if not self._over:  # A step that was given up on may return when another source has the name.
+            if event.event == "clip":
+                self.status.clips += 1
             self.renderer.hear(event)
             self.listener.hear(JsonLine.of(event, self.status.name, self.status.live))
 

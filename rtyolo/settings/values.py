@@ -52,7 +52,9 @@ def switch(value: Any) -> bool:
 def text(value: Any) -> str:
     """Never repeats the value, which may be a secret."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise UsageError("needs some text.")
+        raise UsageError(
+            f"needs a path or other text, not {value}." if isinstance(value, bool) else "needs some text."
+        )
     return os.fspath(value)
 
 
@@ -94,4 +96,5 @@ def each(check: Check) -> Check:
 
 
 def _listed(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value  # A NumPy array.
     return list(value) if type(value) in (list, tuple, set, frozenset, range) else [value]

@@ -36,7 +36,7 @@ class WorkerLost(Exception):
     """It died, can't be reached, or is no longer waited for."""
 
 
-class Link(Protocol):
+class HostLink(Protocol):
     """The way to one `Host`. Its `str` names the worker. Any of these may raise WorkerLost."""
 
     def open(self, unwanted: Callable[[], bool]) -> int:
@@ -70,7 +70,7 @@ class _Held:
 
 
 class RemoteWorker:
-    def __init__(self, link: Link, listener: Listener, control: Control) -> None:
+    def __init__(self, link: HostLink, listener: Listener, control: Control) -> None:
         self.files_at_once = 0
         self._link, self._listener, self._control = link, listener, control
         self._held: dict[str, _Held] = {}

@@ -57,6 +57,17 @@ def test_events_that_overlap_share_a_clip(draw, gate, toy, tmp_path, monkeypatch
         assert (np.asarray(Image.open(event.details["snapshot"]))[..., 0] > 150).sum() > 1000
 
 
+def test_a_clip_from_the_very_start_has_all_of_its_audio(gate, toy, tmp_path):
+    [event] = run(gate, toy, tmp_path, before=5, duration=4)
+    with av.open(event.details["path"]) as clip:
+        assert event.time == 0 and next(clip.decode(audio=0)).time < 0.05
+
+
+def test_the_summary_counts_the_clips(gate, toy, tmp_path, command):
+    flags = "--clips", tmp_path, "--before", 1, "--after", 1, "--draw", "none"
+    assert ", 2 clips" in command("run", gate, "-m", toy, *flags)[2]
+
+
 def test_with_a_line_only_crossings_count(gate, toy, tmp_path):
     assert not run(gate, toy, tmp_path, lines="aside=0,5%,100%,5%", duration=8)
     found = run(gate, toy, tmp_path, lines="mid=50%,0,50%,100%", before=0.5, after=0.5, duration=8)

@@ -84,7 +84,7 @@ def test_painted_frames_reach_nvenc_with_no_download(machine, toy, tmp_path, mon
 
 
 def test_cameras_share_one_allowance_of_gpu_memory(monkeypatch):
-    monkeypatch.setattr(render, "_on_device", set())
+    monkeypatch.setattr(render._on_device, "_holders", set())
     ticket = SimpleNamespace(picture=SimpleNamespace(size=(1920, 1080), on_device=True))
     cameras = [object() for _ in range(32)]
     allowed = [render.Renderer._most_frames(camera, ticket) for camera in cameras * 2]

@@ -80,14 +80,19 @@ class _Ring:
         self._seconds = seconds
         self._groups: deque[list[Packet]] = deque()
         self._bytes = 0
+        self._early: deque[Packet] = deque(maxlen=256)
+        """Audio from before the first keyframe, which an encoder gives late."""
 
     def add(self, packet: Packet) -> None:
         groups = self._groups
         if packet.moment:
             groups.append([])
         if groups:
-            groups[-1].append(packet)
-            self._bytes += len(packet.data)
+            groups[-1] += (added := [packet, *self._early])
+            self._bytes += sum(len(one.data) for one in added)
+            self._early.clear()
+        elif packet.track == AUDIO:
+            self._early.append(packet)
         oldest = packet.decode_time - self._seconds if packet.track == VIDEO else -math.inf
         while self._bytes > _RING_BYTES or (len(groups) > 1 and groups[1][0].time <= oldest):
             self._bytes -= sum(len(old.data) for old in groups.popleft())

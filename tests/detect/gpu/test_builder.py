@@ -140,9 +140,7 @@ def test_a_ready_engine_runs_bare_or_with_a_prefix(machine, model, pictures, met
     text = json.dumps(metadata).encode()
     prefix = len(text).to_bytes(4, "little") + text if metadata else b""
     plan = ready(model, prefix + bare_plan(model, batches))
-    *shapes, (on_black,) = plan_shapes(plan.path)
-    assert shapes == [SIZE, [(1, 24, 4, 6)], True, False, metadata or {}]
-    assert on_black.shape == (1, 24, 4, 6) and not on_black.any()
+    assert plan_shapes(plan.path) == (SIZE, [(1, 24, 4, 6)], True, False, metadata or {})
     results = Detector(plan, device="cuda")(pictures[:7])
     for found, expected in zip(results, Detector(model, device="cpu")(pictures[:7]), strict=True):
         check_boxes(found, expected)
