@@ -116,7 +116,7 @@ class Site:
 
     def _value(self, key: str, value: Any) -> Any:
         """`false` turns any option off, since TOML has no null. Paths start from the file's folder."""
-        if value is False:
+        if value is False and key != "draw":  # Its default is not to be off.
             return None
         if isinstance(value, str) and _is_path(key, value):
             value = os.path.join(os.path.dirname(self._path), os.path.expanduser(value))

@@ -53,7 +53,11 @@ def soak(folder: Path, minutes: float) -> list[str]:
             for second in range(round(minutes * 60)):
                 time.sleep(1)
                 with suppress(psutil.NoSuchProcess):  # A publisher's process is replaced after an outage.
-                    memory = sum(process.memory_full_info().pss for process in (run, *run.children()))
+                    # Without the libraries' files, whose share depends on what else is running.
+                    memory = sum(
+                        own.rss - own.shared
+                        for own in map(psutil.Process.memory_info, (run, *run.children()))
+                    )
                     samples.append((memory / 1e6, run.num_threads(), run.num_fds()))
                 assert run.poll() is None, "the run ended by itself"
                 disturb(second % 60, server, cameras, clips)

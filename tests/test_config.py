@@ -185,3 +185,8 @@ def test_other_mistakes_are_named_as_they_were_made(site, command):
     assert "site.toml: model: there is no file or named model yolov33." in error(f"model = 'yolov33'\n{DOOR}")
     assert "Save it as UTF-8" in error(DOOR.encode("utf-16"))
     assert "can't read none.toml" in command("run", "--config", "none.toml")[2]
+
+
+def test_false_turns_drawing_off(clip, tmp_path):
+    (tmp_path / "site.toml").write_text(f"[cameras.door]\nsource = '{clip}'\ndraw = false\n")
+    assert Site(tmp_path / "site.toml").sources[0].options["draw"] == ("none",)

@@ -236,3 +236,7 @@ def test_other_libraries_habits_are_told_what_to_write(detector, clip):
     ]:
         with pytest.raises(rtyolo.UsageError, match=advice):
             rtyolo.run(clip, **options)
+
+
+def test_a_class_number_that_finds_nothing_is_named(toy, clip, command):
+    assert "class 1 is other" in command("run", clip, "-m", toy, "--classes", 1, "--max-frames", 1)[2]

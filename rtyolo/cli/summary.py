@@ -28,6 +28,12 @@ def summary(stream: Stream) -> Iterator[str]:
     )
     workers = f", in {len(stream.run.workers)} workers" if len(stream.run.workers) > 1 else ""
     yield f"{rate} with {model} at {sizes} on {' and '.join(figures.engines)}{workers}"
+    asked = {str(one) for task in stream.plan.tasks.values() for one in task.source.options.classes or ()}
+    names = stream.detectors[0].names
+    # People who come with COCO's numbers would never learn why nothing was found.
+    for number in sorted(int(one) for one in asked if one.isdecimal() and one not in names):
+        if not any(source.boxes for source in started):
+            yield f"In this model, class {number} is {names[number]}."
     if model == "bundled":
         yield "The bundled model is small. For a stronger one add -m yolox-s, or see `rtyolo models`."
 

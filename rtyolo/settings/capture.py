@@ -38,7 +38,7 @@ class CaptureOptions(Options):
     detect_fps: float | None = option(None, values.number(0.001), "N", "Most detections a second, by source.")
     recursive: bool = option(False, values.switch, "", "Read a folder's subfolders too.")
     video_track: int | None = option(
-        None, values.number(1, whole=True), "N", "Which of a file's video tracks to read. Default: the first."
+        None, values.number(1, whole=True), "N", "Which of a file's video tracks to read. FFmpeg chooses."
     )
     rtsp_transport: str = option("tcp", values.choice("tcp", "udp"), "KIND", "tcp or udp.")
     timeout: float = option(3, values.number(0.1, 600), "SECONDS", "Reconnect a camera silent for this long.")

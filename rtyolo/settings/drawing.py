@@ -10,7 +10,12 @@ from rtyolo.settings.group import Options, option
 
 
 def _parts(value: Any) -> tuple[str, ...]:
-    found = tuple(map(values.choice(*PARTS, "none"), values.words("none" if value in ([], ()) else value)))
+    found = tuple(
+        map(
+            values.choice(*PARTS, "none"),
+            values.words("none" if value is False or value in ([], ()) else value),
+        )
+    )
     if "none" in found and len(set(found)) > 1:
         raise UsageError("none can't go with anything else.")
     return found

@@ -41,11 +41,9 @@ class Keep(NamedTuple):
             amount, unit = (float(match[1]), match[2]) if match else (0, "")
             size = re.fullmatch(r"(?:([kmgt])(i?))?b?", unit) if unit not in ("m", "mi") else None
             key = "size" if size else "seconds"
-            if match and not amount:
-                raise UsageError(f"{value!r} would keep nothing.")
             if not amount or key in found or not (size or unit.removesuffix("s") in _AGES):
                 raise UsageError(
-                    f"{value!r} needs a clear unit: a size such as 500MB or 50GB, "
+                    f"{value!r} needs an amount above 0 with a clear unit: a size such as 500MB or 50GB, "
                     "an age such as 90min, 12h or 30d, or one of each, as 50GB,30d."
                 )
             if size:

@@ -51,10 +51,10 @@ def switch(value: Any) -> bool:
 
 def text(value: Any) -> str:
     """Never repeats the value, which may be a secret."""
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise UsageError(
-            f"needs a path or other text, not {value}." if isinstance(value, bool) else "needs some text."
-        )
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"needs a path or other text, in quotes, not a {type(value).__name__}.")
+    if not os.fspath(value):
+        raise UsageError("needs some text.")
     return os.fspath(value)
 
 

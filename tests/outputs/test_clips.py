@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import rtyolo
-from harness.toy import GREEN, RED, frames_of, scene, seconds_of
+from harness.toy import GREEN, RED, frames_of, lines_of, scene, seconds_of
 from rtyolo.outputs.video import clips, encoder
 from rtyolo.outputs.video.packets import VIDEO, Packet
 from rtyolo.results import Moment
@@ -61,6 +61,21 @@ def test_a_clip_from_the_very_start_has_all_of_its_audio(gate, toy, tmp_path):
     [event] = run(gate, toy, tmp_path, before=5, duration=4)
     with av.open(event.details["path"]) as clip:
         assert event.time == 0 and next(clip.decode(audio=0)).time < 0.05
+
+
+def test_a_clip_that_a_stop_cut_short_is_told_of_once_it_is_whole(gate, toy, tmp_path):
+    options = {
+        "clips": tmp_path / "c",
+        "before": 1,
+        "after": 1,
+        "jsonl": tmp_path / "o.jsonl",
+        "resume": True,
+    }
+    with rtyolo.stream(gate, model=toy, **options) as results:
+        next(result for result in results if result.frame == 35)
+    rtyolo.run(gate, model=toy, **options)
+    seconds = [line["seconds"] for line in lines_of(tmp_path / "o.jsonl") if line.get("event") == "clip"]
+    assert seconds == pytest.approx([5.3, 2.8], abs=0.21)
 
 
 def test_the_summary_counts_the_clips(gate, toy, tmp_path, command):

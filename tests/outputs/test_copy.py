@@ -11,6 +11,7 @@ from tests.outputs.test_recordings import beeps, with_beeps
 
 CODECS = {
     "h264.mp4": ("-c:v", "libx264", "-g", 10, "-bf", 2),
+    "b-frame last.mp4": ("-c:v", "libx264", "-x264-params", "keyint=10:bframes=2:b-adapt=0:scenecut=0"),
     "h264.ts": ("-c:v", "libx264", "-g", 10, "-bf", 2),
     "open h265.mkv": ("-c:v", "libx265", "-x265-params", "keyint=10:bframes=3:b-adapt=0:log-level=none"),
 }

@@ -105,7 +105,7 @@ class Retained:
         with self._lock:
             if self._cameras.get(camera.name) is not camera:
                 return
-            camera.in_view.append(Counter(box["label"] for box in boxes))
+            camera.in_view.append(Counter(box["label"] for box in boxes if box.get("track_id", True)))
             self._describe(camera, status)
         due = monotonic() > max(camera.picture_due, self._paid_until - ROUND_SECONDS)
         if self._options.mqtt_snapshot and running and due and camera.result:

@@ -230,7 +230,9 @@ class VideoOutput:
             log.warning("%s: %s, so the recording goes on in %s.", self._source.name, why, path)
 
     def _clipped(self, start: Moment, **details: object) -> None:
-        self._announce(Event.at(start, "clip", **details))
+        # A resumed video makes its last clip again, whole, and tells of that one.
+        if self._status.live or not (self._status.stopped and self._source.options.resume):
+            self._announce(Event.at(start, "clip", **details))
 
     @contextmanager
     def _failures(self) -> Iterator[None]:

@@ -88,7 +88,7 @@ class Recorder:
 
     def _write_frame(self, end: float) -> None:
         packet = self._video.popleft()
-        if self._file and packet.moment and self.period_of(packet.moment.time) > self._period:
+        if self._file and self._cuts(packet):
             # In an open GOP, frames after the keyframe are shown before it and need what came before them.
             leading = list(takewhile(lambda other: other.pts < packet.pts, self._video))
             for this, following in zip([packet, *leading], self._video, strict=False) if leading else ():
@@ -98,9 +98,16 @@ class Recorder:
         if not self._file:
             self._open(packet)
         assert self._file
-        ticks = self._video[0].dts - packet.dts if self._video else round(end * packet.rate) - packet.pts
+        if self._video and not self._cuts(self._video[0]):
+            ticks = self._video[0].dts - packet.dts
+        else:  # A file ends with its last packet, which as a B-frame is not the last to be shown.
+            ticks = (self._video[0].pts if self._video else round(end * packet.rate)) - packet.pts
         self._file.write(packet, min(max(ticks, 1), 2 * MOST_TICKS - 1))
         self._reached = max(self._reached, packet.time)
+
+    def _cuts(self, packet: Packet) -> bool:
+        """Whether it is the keyframe that starts the next file."""
+        return bool(packet.moment and self.period_of(packet.moment.time) > self._period)
 
     def _open(self, keyframe: Packet) -> None:
         start, self._start = self._start or keyframe.moment, None
