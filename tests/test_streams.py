@@ -4,6 +4,7 @@ import asyncio
 import gc
 import re
 import threading
+import weakref
 from dataclasses import replace
 from itertools import islice
 
@@ -240,3 +241,16 @@ def test_other_libraries_habits_are_told_what_to_write(detector, clip):
 
 def test_a_class_number_that_finds_nothing_is_named(toy, clip, command):
     assert "class 1 is other" in command("run", clip, "-m", toy, "--classes", 1, "--max-frames", 1)[2]
+
+
+def test_a_finished_source_keeps_no_frame_until_a_garbage_collection(detector, clip, tmp_path):
+    """One frame holds its decoder's whole pool, which a folder of videos would add up."""
+    frames = weakref.WeakSet()
+    gc.disable()
+    try:
+        rtyolo.run(
+            clip, detector=detector, record=tmp_path, steps=[lambda result: frames.add(result.picture)]
+        )
+        wait_for(lambda: not frames, 5)
+    finally:
+        gc.enable()

@@ -111,6 +111,10 @@ class Ordering:
                 self._settle(self._taken, State.ABANDONED)
         self.close()
 
+    def let_go(self) -> None:
+        """Of the last frames, once the source is over. Each holds its decoder's whole pool."""
+        self.latest = self._taken = None
+
     def _drop(self, ticket: Ticket, state: State) -> None:
         self._line.remove(ticket)
         self._settle(ticket, state)

@@ -117,12 +117,11 @@ class Pipeline:
         return ending
 
     def _release(self, capture: Capture) -> None:
-        status, renderer = capture.route.meter.snapshot(), capture.route.renderer
+        status, preview = capture.route.meter.snapshot(), capture.route.release()
         status.state = "failed" if status.state == "failed" else "finished"
         if status.stopped and not status.live:  # Those that were read ahead reached no output.
             status.frames = min(status.frames, capture.route.frames_finished - capture.frames_before_start)
             status.skipped = status.frames - status.detected
-        preview = renderer.last_preview() if capture.route.task.targets.watched else None
         whole = capture.route.read_to_end and not (status.stopped or self._control.error)
         with self._lock:
             del self.captures[status.name]

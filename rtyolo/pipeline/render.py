@@ -96,8 +96,8 @@ class Renderer:
 
     def last_preview(self) -> Scene | None:
         """Once the source is over."""
-        self._watched_until = 0
-        return self.preview()
+        self._preview = None
+        return self._join.latest() if self._targets.watched else None
 
     def prepare(self) -> None:
         """On the reader's thread, before it opens: on a full disk, even the first event needs room made."""
@@ -163,7 +163,6 @@ class Renderer:
             self._control.fail(error)
         _on_device.leave(self)
         self._video = self._spans = None
-        self._preview = self._preview if self._targets.watched else None
         self._finished = True
 
     def _take(self, item: Ticket | Sound | Event | _Copied | _Numbered, watch: Stopwatch) -> None:

@@ -17,7 +17,7 @@ from rtyolo.pipeline.scheduler import Client, Scheduler
 from rtyolo.pipeline.steps import Steps
 from rtyolo.pipeline.ticket import State, Ticket
 from rtyolo.results import Event, JsonLine, Result
-from rtyolo.status import SourceStatus
+from rtyolo.status import Preview, SourceStatus
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.stopwatch import Stopwatch
 
@@ -140,6 +140,12 @@ class Route:
         for ticket in self.scheduler.turns.withdraw(self._client):
             self.status.stopped = True
             self._ordering.drop(ticket, State.ABANDONED)
+
+    def release(self) -> Preview | None:
+        """Once it is over, keep no frame. Gives the last one, if anyone is watching."""
+        preview = self.renderer.last_preview()
+        self._ordering.let_go()
+        return preview
 
     @property
     def frames_finished(self) -> int:
