@@ -21,8 +21,8 @@ from rtyolo.status import Preview, SourceStatus
 from rtyolo.system.control import Control, Grace
 from rtyolo.system.stopwatch import Stopwatch
 
-_SLACK_PIXELS, _MOST_SLACK = 2 * 1920 * 1080, 16
-"""How much further a file is read ahead than the detector needs."""
+_SLACK_PIXELS, _MOST_SLACK = 1280 * 720, 16
+"""How much further a file is read ahead than the detector needs, unless a batch is more."""
 
 
 class Route:
@@ -123,7 +123,7 @@ class Route:
     def wait_for_room(self) -> None:
         """A file's reader calls this, so that nothing of it is ever dropped."""
         width, height = self.status.size or (1, 1)
-        slack = min(_SLACK_PIXELS // (width * height), _MOST_SLACK)
+        slack = max(min(_SLACK_PIXELS // (width * height), _MOST_SLACK), self.scheduler.depth // 3)
         self._ordering.wait_for_room(self.scheduler.depth, slack)
         self.listener.wait_for_room(self.status.name)
         self.renderer.wait_for_room(self.scheduler.depth + slack + 2)
