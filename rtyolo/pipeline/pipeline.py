@@ -13,10 +13,12 @@ from rtyolo.pipeline.route import Route
 from rtyolo.pipeline.scheduler import Scheduler
 from rtyolo.status import Preview, SourceStatus
 from rtyolo.system.control import Control, Grace
+from rtyolo.system.memory import trim
 from rtyolo.system.stopwatch import Stopwatch
 
 FILES_AT_ONCE = {"cpu": 4, "gpu": 8}
 """For each detector. A GPU has up to seven decoders; more files would take memory and gain nothing."""
+_TRIM_SECONDS = 30
 
 
 class Pipeline:
@@ -98,7 +100,11 @@ class Pipeline:
         return any(thread.is_alive() for scheduler in self.schedulers for thread in scheduler.threads)
 
     def _supervise(self, _: Stopwatch) -> None:
+        trim_at = perf_counter() + _TRIM_SECONDS
         while self.captures or not self._closed:
+            if perf_counter() > trim_at:
+                trim_at = perf_counter() + _TRIM_SECONDS
+                trim()
             self._bell.wait(0.005 if self._look_over_sources() else 0.1)
             self._bell.clear()
 
