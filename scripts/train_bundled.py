@@ -6,6 +6,7 @@ Run it again with the same arguments to go on from runs/bundled.checkpoint.
 """
 
 import argparse
+import math
 from pathlib import Path
 
 from rtyolo.cli.terminal import progress_bar
@@ -15,10 +16,19 @@ from rtyolo.datasets.names import coco_spelling
 from rtyolo.system.progress import displayed_by
 from rtyolo.train.export import export
 from rtyolo.train.loop import Training
+from rtyolo.train.network import ANCHORS_A_HEAD, Network
 from rtyolo.train.options import TrainOptions
 
 ROOT = Path(__file__).parent.parent
 EPOCHS, SIZE = 40, 416
+
+ODDS = 1.5
+"""Objectness is taught low for doubtful boxes, which leaves many people just under the usual --conf."""
+
+
+def raise_objectness(network: Network) -> None:
+    for head in network.heads:
+        head[-1].bias.detach().view(ANCHORS_A_HEAD, -1)[:, 4] += math.log(ODDS)
 
 
 def voc_classes_of_both(voc: Dataset, coco: Dataset) -> Dataset:
@@ -45,6 +55,7 @@ def main() -> None:
     )
     with displayed_by(progress_bar):
         training.run()
+    raise_objectness(training.average)
     export(training.average, training.description, given.output)
     print(f"Wrote {given.output} after {training.epochs:.1f} epochs.")
 

@@ -69,17 +69,19 @@ def test_it_finds_the_pedestrians_that_a_larger_model_does_padded_or_not(shared)
         frames = [frame.to_ndarray(format="bgr24") for frame in islice(video.decode(video=0), 0, None, 15)]
     with Detector(shared / "models" / "yolox_nano.onnx", device="cpu", conf=0.6, classes="person") as other:
         people = other(frames)
-    for size in ("384x384", "384x224"):
+    for size in ("384x384", "384x224", "416x256"):
         with Detector(device="cpu", size=size, classes="person") as detector:
-            pairs = zip(people, detector(frames), strict=True)
+            pairs = list(zip(people, detector(frames), strict=True))
+        assert np.mean([len(own) for _, own in pairs]) < 35  # About as many as there are people.
         best = np.concatenate([iou(sure.boxes, own.boxes).max(axis=1, initial=0) for sure, own in pairs])
         assert len(best) > 200 and np.mean(best > 0.5) >= 0.8
 
 
-def test_it_reaches_its_accuracy_on_people(shared):
+def test_it_reaches_its_accuracy_on_people_with_no_crowd_region_to_excuse_it(shared):
     dataset = read_coco(shared / "coco" / "annotations.json", shared / "coco" / "images")
     with Detector(device="cpu", conf=0.005, classes="person") as detector:
-        assert evaluate(detector, Dataset(dataset.names, dataset.examples[::4])).ap50 >= 0.45
+        strict = tuple(example.only(~example.crowd) for example in dataset.examples)
+        assert evaluate(detector, Dataset(dataset.names, strict)).ap50 >= 0.55
 
 
 def test_tensorrt_builds_it():
