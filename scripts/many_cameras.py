@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
@@ -31,10 +31,6 @@ COUNTS = (2, 4, 8, 16)
 BITRATES = {"640x360": "600k", "1280x720": "2M", "1920x1080": "4M"}
 SMALL = "640x360"
 SETTLE_SECONDS = 5
-
-# For the estimates of cameras to a core.
-DETECT_FPS, BUSY = 5, 0.8
-WORK = ("only decodes", "decodes and detects", "also records")
 
 
 @dataclass
@@ -122,7 +118,6 @@ def scaling(urls: list[str], model: str, seconds: float) -> list[str]:
 def costs(urls: dict[str, str], model: str, seconds: float) -> None:
     """Each is a difference between two runs. With two cameras, each detection runs on one core."""
     print("| camera | to decode a frame | to detect in one | to draw and record one |\n|---|---|---|---|")
-    loads = []
     for size, url in urls.items():
         runs = ("--detect-fps", "0.001"), ("--detect-fps", "5"), ("--detect-fps", "0.001", "--record", "out")
         plain, detecting, recording = (measure([url] * 2, model, seconds, *flags) for flags in runs)
@@ -130,10 +125,6 @@ def costs(urls: dict[str, str], model: str, seconds: float) -> None:
         detect = (detecting.cpu_seconds - decode * sum(detecting.decoded)) / sum(detecting.detected)
         record = (recording.cpu_seconds - decode * sum(recording.decoded)) / recording.encoded
         print(f"| {size} |" + "".join(f" {1000 * cost:.1f} ms |" for cost in (decode, detect, record)))
-        loads.append(accumulate((RATE * decode, DETECT_FPS * detect, RATE * record)))
-    print()
-    for work, seconds_each in zip(WORK, zip(*loads, strict=True), strict=True):
-        print(f"| CPU core that {work} |" + "".join(f" {int(BUSY / load)} |" for load in seconds_each))
 
 
 def main() -> None:
