@@ -93,7 +93,7 @@ class Detector:
             jobs = [self.job(loaded(picture), self.size, self._filter.thresholds) for picture in batch]
             found = pool.detect(jobs, Stopwatch())
             if self._filter.needed:
-                return [self._filter(own, job.picture.size) for own, job in zip(found, jobs, strict=True)]
+                return [self._filtered(own, job.picture.size) for own, job in zip(found, jobs, strict=True)]
             return found
 
         step = pool.backend.max_batch
@@ -104,6 +104,9 @@ class Detector:
                 done = threads.map(detect, (given[at : at + step] for at in range(0, len(given), step)))
                 found = [detections for batch in done for detections in batch]
         return found if listed or len(getattr(pictures, "shape", ())) == 4 else found[0]
+
+    def _filtered(self, found: Detections, size: Size) -> Detections:
+        return self._filter(found, size, [area.in_pixels(size, size) for area in self.box_options.ignore])
 
     def thresholds(self, options: BoxOptions) -> Thresholds:
         return Filter(options, self.names, self.model.name).thresholds

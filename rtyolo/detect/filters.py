@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import cv2
@@ -12,7 +12,7 @@ import numpy as np
 from rtyolo.detections import Detections
 from rtyolo.errors import OptionError
 from rtyolo.geometry import Size
-from rtyolo.regions import foot
+from rtyolo.regions import XY, foot
 from rtyolo.settings.boxes import OTHERS, BoxOptions
 from rtyolo.thresholds import Scores, Thresholds
 
@@ -37,15 +37,15 @@ class Filter:
         if self.needed:  # What is dropped mustn't use up a small `max_det`.
             self.thresholds = replace(self.thresholds, max_det=max(options.max_det, Thresholds.max_det))
 
-    def __call__(self, found: Detections, size: Size, first_size: Size | None = None) -> Detections:
-        """Areas in pixels refer to `first_size`, if a source's resolution has changed since."""
+    def __call__(self, found: Detections, size: Size, ignored: Iterable[Sequence[XY]]) -> Detections:
+        """`ignored` has the outlines of the options' areas, in this picture's pixels."""
         options, keep = self._options, self._least.passed_by(found)
         if self._classes:
             keep &= np.isin(found.class_ids, self._classes)
         if options.min_size:
             keep &= (found.boxes[:, 2:] - found.boxes[:, :2]).min(1) >= options.min_size
-        for area in options.ignore:
-            outline = np.array(area.in_pixels(size, first_size or size), np.float32)
+        for points in ignored:
+            outline = np.array(points, np.float32)
             feet = (foot(box, size) for box in found.boxes.tolist())
             keep &= np.array([cv2.pointPolygonTest(outline, one, False) < 0 for one in feet], bool)
         return found[keep.nonzero()[0][: options.max_det]]

@@ -43,7 +43,6 @@ class Steps(list[Step]):
         self._counting = Counting(
             self._tracker, options.lines, options.zones, earlier.tally if earlier else None
         )
-        self._first_size: tuple[str, Size] | None = None
         self._size: Size | None = None
         self.thresholds = looks.widen(self._filter.thresholds)
         """What the detector should use. Tracking and blurring want weaker boxes than are given back."""
@@ -69,10 +68,7 @@ class Steps(list[Step]):
         return self._counting.close()
 
     def _drop(self, result: Result) -> Result:
-        # Each still picture is its own first.
-        if not self._first_size or self._first_size[0] != result.source:
-            self._first_size = result.source, result.size
-        return changed(result, detections=self._filter(result.detections, result.size, self._first_size[1]))
+        return changed(result, detections=self._filter(result.detections, result.size, result.look.ignored))
 
     def _track(self, result: Result) -> Result:
         before, self._size = self._size, result.size
