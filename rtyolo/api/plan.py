@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from rtyolo.api.steps import checked
 from rtyolo.detect.detector import Detector
 from rtyolo.errors import OptionError, UsageError
-from rtyolo.outputs.files import Claims
 from rtyolo.outputs.resume import remaining
 from rtyolo.outputs.targets import plan_targets
 from rtyolo.pipeline.pipeline import Pipeline
@@ -26,7 +25,7 @@ from rtyolo.settings.options import GROUPS
 from rtyolo.settings.outputs import OutputOptions
 from rtyolo.settings.watching import RunOptions
 from rtyolo.settings.workers import WorkerOptions
-from rtyolo.sources.source import Input, Source, resolve, unique
+from rtyolo.sources.source import Input, Source, are_several, resolve, unique
 from rtyolo.system.cores import cores
 from rtyolo.workers.host import Setup
 from rtyolo.workers.plan import anchored, for_ray, local_workers, ray_workers, why_local, worker_count
@@ -137,7 +136,7 @@ class Plan:
                 "labels", "a labelled set holds the pictures as they are, so it can't be blurred."
             )
         pictures = [path for task in tasks for path in task.source.paths]
-        return Labels(self._labelling, pictures, bool(self._defaults.get("overwrite")), Claims(pictures))
+        return Labels(self._labelling, pictures, bool(self._defaults.get("overwrite")))
 
     def _accept(self, tasks: Sequence[Task]) -> None:
         """The checks that need the model, such as of its classes, and then the tasks are the run's."""
@@ -170,15 +169,9 @@ def _check_habits(options: dict[str, Any]) -> None:
 
 
 def _spread(sources: Sequence[Where]) -> list[Source]:
-    """A list of paths is several sources, though a list of arrays is one."""
     spread: list[Where] = []
     for where in sources:
-        several = (
-            isinstance(where, list | tuple)
-            and where
-            and isinstance(where[0], str | int | os.PathLike | Source)
-        )
-        spread += where if several else [where]  # type: ignore[arg-type]
+        spread += where if are_several(where) else [where]  # type: ignore[arg-type]
     return list(map(_source, spread))
 
 

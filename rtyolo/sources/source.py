@@ -181,7 +181,13 @@ def _told_apart(inputs: list[Input], unnamed: list[int]) -> None:
         inputs[index] = replace(inputs[index], name=inner.as_posix(), nested=len(inner.parts) > 1)
 
 
+def are_several(where: Any) -> bool:
+    """A list of paths is several sources, though a list of arrays is one."""
+    listed = isinstance(where, list | tuple) and len(where) > 0
+    return listed and isinstance(where[0], str | int | os.PathLike | Source)
+
+
 def _are_frames(where: Any) -> bool:
-    if isinstance(where, list | tuple):  # More likely, several sources that were meant to be unpacked.
-        return not (where and isinstance(where[0], str | int | os.PathLike | Source))
+    if are_several(where):
+        return False
     return isinstance(where, Iterable) and not isinstance(where, str | bytes | bytearray | Mapping)

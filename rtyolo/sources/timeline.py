@@ -143,11 +143,8 @@ class Cadence:
         self._period = 1 / rate if rate else 0
         self._next = 0.0
 
-    def is_due(self, time: float) -> bool:
-        return time >= self._next - 1e-6
-
     def takes(self, time: float) -> bool:
-        if due := self.is_due(time):
+        if due := time >= self._next - 1e-6:
             self._next = max(self._next + self._period, time + self._period / 2)
         return due
 

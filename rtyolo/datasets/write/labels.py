@@ -26,10 +26,7 @@ SEEN = 0.5
 class Labels:
     """Checks every path when made, and writes nothing until the first result. For one thread at a time."""
 
-    def __init__(
-        self, options: LabelOptions, pictures: Iterable[Path], overwrite: bool, claims: Claims | None = None
-    ) -> None:
-        """`claims` holds the run's other outputs, so that none of them shares a file with the labels."""
+    def __init__(self, options: LabelOptions, pictures: Iterable[Path], overwrite: bool) -> None:
         self.path = Path(options.labels or "").expanduser()
         self.written = 0
         """How many pictures have been labelled."""
@@ -38,7 +35,7 @@ class Labels:
             raise UsageError("--labels is for still pictures, and there is none. For video, use --jsonl.")
         root = Path(os.path.commonpath({path.parent for path in paths}))
         kind = CocoFile if self.path.suffix.lower() == ".json" else YoloFolder
-        self._format = kind(self.path, root, paths, overwrite, claims or Claims(paths))
+        self._format = kind(self.path, root, paths, overwrite, Claims(paths))
         self._names: list[str] = []
         self._passed_over = False
 
